@@ -1,0 +1,40 @@
+"""Files that appear whole or not at all, and the cache folder."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+
+def sync(path: Path) -> None:
+    """Put a file's bytes on the disk, so that a rename after this cannot outlive them."""
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def appearing(path: Path) -> Iterator[Path]:
+    """Give a name to write to, which becomes `path` if the block succeeds. Safe under concurrent writers."""
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        yield partial
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def cache_folder(kind: str) -> Path:
+    """A folder of things that can be made again. `UPREEL_CACHE` moves it."""
+    folder = Path(os.environ.get("UPREEL_CACHE") or platformdirs.user_cache_path("upreel")) / kind
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

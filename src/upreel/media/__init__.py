@@ -1,0 +1,1 @@
+"""Video, knowing no networks."""

@@ -1,0 +1,1 @@
+"""Networks, knowing no video."""

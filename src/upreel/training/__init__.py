@@ -1,0 +1,1 @@
+"""Training of the int8 networks that Upreel ships."""
