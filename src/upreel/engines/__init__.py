@@ -1,0 +1,1 @@
+"""Engines run layers over planes."""

@@ -1,0 +1,57 @@
+"""What every engine does: run a range of layers over a rectangle of a frame."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from concurrent.futures import Executor, Future
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.models.layers import Layer
+from upreel.models.program import WHOLE, Program, Tile
+
+
+class Engine(ABC):
+    """Runs one program. Tensors are whole-frame arrays whose rows are each contiguous, in the program's order."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    @abstractmethod
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile = WHOLE) -> None:
+        """Fill one tile of `outputs`. Several threads may call this at once."""
+
+    def new_tensor(self, layer: Layer) -> NDArray:
+        """Room for an output, in the form that this engine writes and reads."""
+        return np.empty(layer.size, layer.dtype)  # type: ignore[attr-defined]
+
+    def tiles(self, threads: int, *, at_any_cost: bool) -> list[Tile]:
+        """How to share one frame among threads. Unless `at_any_cost`, only where little is computed twice."""
+        return [WHOLE]
+
+    def submit(
+        self, pool: Executor, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tiles: Sequence[Tile]
+    ) -> list[Future[None]]:
+        """Start a frame. It is collected by waiting on the futures."""
+        return [pool.submit(self.run, inputs, outputs, tile) for tile in tiles]
+
+    def __call__(self, *inputs: NDArray) -> list[NDArray]:
+        outputs = [self.new_tensor(layer) for layer in self.program.outputs]
+        self.run(inputs, outputs)
+        return outputs
+
+
+class Staged(Engine):
+    """Engines for consecutive ranges of a program's layers, run one after another."""
+
+    def __init__(self, program: Program, stages: Sequence[Engine]) -> None:
+        super().__init__(program)
+        self.stages = stages
+
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile = WHOLE) -> None:
+        assert tile == WHOLE, "stages hand on whole tensors"
+        tensors = dict(zip(self.program.inputs + self.program.outputs, [*inputs, *outputs]))
+        for stage in self.stages:
+            part = stage.program
+            tensors |= {layer: stage.new_tensor(layer) for layer in part.outputs if layer not in tensors}
+            stage.run([tensors[layer] for layer in part.inputs], [tensors[layer] for layer in part.outputs])

@@ -1,0 +1,76 @@
+"""The native engine: one call into machine code for each tile of a frame."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.engines.base import Engine
+from upreel.engines.native.isa import Isa, host_isa
+from upreel.engines.native.kernel import aligned_zeros, compiled, compiled_runner
+from upreel.engines.native.schedule import Schedule, regions_of
+from upreel.engines.native.steps import step_of, storage_of
+from upreel.models.layers import Layer
+from upreel.models.program import WHOLE, Program, Tile, grid
+
+MOST_OVERLAP = 1.015  # work in bands against work in one piece, when there are other frames to give a thread
+LEAST_BAND = 32  # rows
+
+
+class NativeEngine(Engine):
+    """Planes are `[y, x]`; other tensors are `[y, group, x, depth]`. `precision` is that of float convolutions."""
+
+    def __init__(self, program: Program, precision: str = "fp32", isa: Isa | None = None) -> None:
+        super().__init__(program)
+        self.isa = isa or host_isa()
+        self.steps = {layer: step_of(layer, self.isa, precision) for layer in program.layers}
+        self.storages = {layer: storage_of(layer, self.isa, precision) for layer in program.inputs + program.layers}
+        self._idle: dict[Tile, list[list[NDArray]]] = defaultdict(list)
+        self._lock = threading.Lock()
+
+    def _shape(self, layer: Layer) -> tuple[int, ...]:
+        (height, width), storage = layer.size, self.storages[layer]
+        return layer.size if storage.depth == storage.groups == 1 else (height, storage.groups, width, storage.depth)
+
+    def new_tensor(self, layer: Layer) -> NDArray:
+        return np.empty(self._shape(layer), self.storages[layer].dtype)
+
+    def schedule(self, tile: Tile) -> Schedule:
+        return Schedule(self.program, self.steps, self.storages, tile)
+
+    def tiles(self, threads: int, *, at_any_cost: bool) -> list[Tile]:
+        def cost(tile: Tile) -> float:
+            regions = regions_of(self.program, self.steps, tile)
+            return sum((layer.multiply_adds / layer.size[0]) * len(rows) for layer, (rows, _) in regions.items())
+
+        bands = max(1, min(threads, self.program.outputs[0].size[0] // LEAST_BAND))
+        while not at_any_cost and bands > 1 and sum(map(cost, grid(bands, 1))) > MOST_OVERLAP * cost(WHOLE):
+            bands //= 2
+        return grid(bands, 1)
+
+    def _new_workspace(self, tile: Tile) -> list[NDArray]:
+        """The runner's list, then every array that must live as long as it does."""
+        schedule = self.schedule(tile)
+        memory = aligned_zeros(schedule.size)
+        records = schedule.records(
+            memory.ctypes.data, lambda array: array.ctypes.data, lambda *key: compiled(self.isa, *key).address
+        )
+        return [*records, memory, *(array for task in schedule.tasks for array in task.step.constants)]
+
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile = WHOLE) -> None:
+        externals = []
+        for layer, array in zip(self.program.inputs + self.program.outputs, [*inputs, *outputs], strict=True):
+            # Machine code checks nothing, so a wrong array must stop here.
+            expected = self._shape(layer), np.dtype(self.storages[layer].dtype)
+            if (array.shape, array.dtype) != expected or not array[0].flags.c_contiguous:
+                raise ValueError(f"expected contiguous rows of {expected}, not {array.shape, array.dtype}")
+            externals.append((array.ctypes.data, *array.strides[:2]))
+        with self._lock:  # also keeps two threads from compiling one kernel
+            workspace = self._idle[tile].pop() if self._idle[tile] else self._new_workspace(tile)
+            runner = compiled_runner(self.isa)
+        table = np.array(externals, np.int64)
+        if len(workspace[0]) > 1:
+            runner.call(workspace[0].ctypes.data, table.ctypes.data)
+        self._idle[tile].append(workspace)

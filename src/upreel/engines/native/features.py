@@ -1,0 +1,136 @@
+"""Kernels that move float features about or apply a formula to them. A vector's lanes are channels."""
+
+from dataclasses import dataclass
+from functools import reduce
+from math import factorial, log
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.engines.native.emitter import F32, I16, Emitter, Index, Value, scalar, vector
+from upreel.engines.native.kernel import Call, Kernel, Rows, Step
+from upreel.engines.native.planes import levels_to_unit, unit_to_levels
+from upreel.models import layers
+from upreel.models.formula import Formula, evaluate
+
+ROUNDER = 1.5 * 2**23  # adding this leaves a float's nearest integer in its low bits
+ZERO_COLUMNS = 16  # of zeros kept on each side of a row of features, for the padding of convolutions
+
+
+def padded_channels(values: NDArray, depth: int) -> NDArray:
+    return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, depth - values.shape[-1])])
+
+
+def read_features(e: Emitter, rows: Rows, pointer: Value, *terms: int | tuple[Index, Index]) -> Value:
+    return e.convert(e.read(rows.kind(e.lanes), pointer, *terms), F32)
+
+
+def restore_zeros(e: Emitter, call: Call) -> None:
+    """Kernels work in whole blocks, and so overwrite the zeros after a row's last pixel."""
+    target = call.output
+    with e.if_then(e.icmp_signed(">=", call.stop, call.width)):
+        with e.loop(0, ZERO_COLUMNS * target.storage.pixel_bytes, 4 * e.lanes) as offset:
+            for row in range(target.count):
+                e.write(e.ints(None), target.pixel(row, call.width), (offset, 1))
+
+
+def _sigmoid(e: Emitter, value: Value) -> Value:
+    power = e.times(value, -1 / log(2))
+    power = e.smaller(e.larger(power, e.like(power, -60.0)), e.like(power, 60.0))
+    shifted = e.fadd(power, e.like(power, ROUNDER))
+    fraction = e.fsub(power, e.fsub(shifted, e.like(power, ROUNDER)))
+    terms = [e.like(power, log(2) ** degree / factorial(degree)) for degree in range(5, -1, -1)]
+    mantissa = reduce(lambda total, term: e.plus(e.times(total, fraction), term), terms)
+    exponent = e.shl(e.bitcast(shifted, e.ints), e.ints([23] * e.lanes))
+    exponential = e.bitcast(e.add(e.bitcast(mantissa, e.ints), exponent), e.floats)
+    return e.fdiv(e.like(power, 1.0), e.fadd(exponential, e.like(power, 1.0)))
+
+
+def finish(e: Emitter, call: Call, formula: Formula, place: tuple[Index, Value, Value], total: Value = None) -> None:
+    """Compute a formula for one vector of channels at (row, x, channel), and store it. Its constants come first."""
+    row, x, channel = place
+    target = call.output
+
+    def operand(slot: int) -> Value:
+        rows = call.inputs[slot]
+        return read_features(e, rows, rows.pixel(row, x), (channel, rows.storage.item_bytes))
+
+    def leak(value: Value, slope: Value) -> Value:
+        is_negative = e.icmp_signed("<", e.bitcast(value, e.ints), e.ints(None))
+        return e.select(is_negative, e.times(value, slope), value)
+
+    operators = {
+        "sum": lambda _: total,
+        "input": operand,
+        "constant": lambda slot: e.read(e.floats, call.constants[0], 4 * slot * target.storage.depth, (channel, 4)),
+        "add": e.plus,
+        "sub": e.minus,
+        "mul": e.times,
+        "max": e.larger,
+        "min": e.smaller,
+        "sigmoid": lambda value: _sigmoid(e, value),
+        "leak": leak,
+    }
+    value = e.convert(evaluate(formula, operators), scalar(target.storage.dtype))  # type: ignore[arg-type]
+    e.write(value, target.pixel(row, x), (channel, target.storage.item_bytes))
+
+
+@dataclass(frozen=True)
+class Pointwise(Kernel):
+    formula: Formula
+
+    def emit(self, e: Emitter, call: Call) -> None:
+        with e.loop(call.start, call.stop) as x, e.loop(0, call.output.storage.depth, e.lanes) as channel:
+            finish(e, call, self.formula, (0, x, channel))
+
+
+@dataclass(frozen=True)
+class Stack(Kernel):
+    picks: tuple[tuple[int, int, int], ...]
+
+    def emit(self, e: Emitter, call: Call) -> None:
+        target, block = call.output, call.inputs[0].count
+        gain, offset = (e.read(vector(F32, target.storage.depth), constants) for constants in call.constants)
+        with e.loop(call.start, call.stop) as x:
+            left = e.mul(x, x.type(block))
+            levels = [e.read(I16, call.inputs[plane].pixel(y, left), 2 * column) for plane, y, column in self.picks]
+            values = levels_to_unit(e, e.gather(levels + [I16(0)] * (target.storage.depth - len(levels))))
+            e.write(e.convert(e.plus(e.times(values, gain), offset), scalar(target.storage.dtype)), target.pixel(0, x))
+
+
+@dataclass(frozen=True)
+class Shuffle(Kernel):
+    order: tuple[int, ...]  # [channel, y, x], flattened
+
+    def emit(self, e: Emitter, call: Call) -> None:
+        (source,), target = call.inputs, call.output
+        scale, depth = target.count, source.storage.depth
+        order = np.reshape(self.order, (-1, scale, scale))
+        order = np.pad(order, ((0, target.storage.depth - len(order)), (0, 0), (0, 0)), constant_values=depth)
+        with e.loop(call.start, call.stop, scale) as x:
+            pixel = e.read(source.kind(depth), source.pixel(0, e.udiv(x, x.type(scale))))
+            for y, column in np.ndindex(scale, scale):
+                picked = e.convert(e.pick(pixel, order[:, y, column]), scalar(target.storage.dtype))
+                e.write(picked, target.pixel(y, x), column * target.storage.pixel_bytes)
+
+
+@dataclass(frozen=True)
+class Scatter(Kernel):
+    order: tuple[int, ...]  # [y, x], flattened
+
+    def emit(self, e: Emitter, call: Call) -> None:
+        (source,), scale = call.inputs, call.output.count
+        kind, storage = scalar(source.storage.dtype), source.storage
+        with e.loop(call.start, call.stop, scale * e.lanes) as x:
+            first = source.pixel(0, e.udiv(x, x.type(scale)))
+            for y in range(scale):
+                samples = [
+                    e.read(kind, first, pixel * storage.pixel_bytes + channel * storage.item_bytes)
+                    for pixel in range(e.lanes)
+                    for channel in self.order[y * scale : (y + 1) * scale]
+                ]
+                e.write(unit_to_levels(e, e.convert(e.gather(samples), F32)), call.output.pixel(y, x))
+
+
+def stack_step(layer: layers.Stack, depth: int) -> Step:
+    return Step(Stack(layer.picks), [padded_channels(values, depth) for values in (layer.gain, layer.offset)])

@@ -1,0 +1,199 @@
+"""The order in which a tile's rows are computed, and the ring buffers that hold them.
+
+A row is made just before it is first read, and its slot is reused after it is last read. So a deep network runs
+through the caches without a whole tensor ever existing. All of it is decided here, once; a frame replays it.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.engines.native.emitter import I64, POINTER, Emitter
+from upreel.engines.native.features import ZERO_COLUMNS
+from upreel.engines.native.kernel import ALIGNMENT, SLACK, Call, Kernel, Signature, Step, Storage
+from upreel.models.layers import Layer
+from upreel.models.program import Program, Tile
+
+Region = tuple[range, range]
+
+
+@dataclass(frozen=True)
+class Transfer(Kernel):
+    """Copies a row between a ring and a caller's array, exactly: those arrays have no slack to run over into.
+
+    The externals are an (address, row stride, group stride) for each array. The constant is the array's index.
+    """
+
+    inward: bool
+
+    def emit(self, e: Emitter, call: Call) -> None:
+        ring, entry = call.output, e.at(call.externals, (e.read(I64, call.constants[0]), 24))
+        size = ring.storage.pixel_bytes
+        row = e.at(e.read(POINTER, entry), (call.row, e.read(I64, entry, 8)), (call.start, size))
+        with e.loop(0, ring.storage.groups) as group:
+            ends = ring.pixel(0, call.start, group), e.at(row, (group, e.read(I64, entry, 16)))
+            e.copy(*(ends if self.inward else ends[::-1]), e.mul(e.sub(call.stop, call.start), I64(size)))
+
+
+class Task(NamedTuple):
+    """Every call of one kernel. For each tensor it touches, `rows[call, :]` are the rows that it is given."""
+
+    step: Step
+    region: Region
+    tensors: list[tuple[Layer, NDArray]]
+    is_export: bool = False
+
+    @property
+    def reads(self) -> list[tuple[Layer, NDArray]]:
+        return self.tensors if self.is_export else self.tensors[1:]
+
+
+@dataclass(frozen=True)
+class Ring:
+    offset: int  # of column 0 in the first slot
+    slots: int
+    pitch: int  # between groups
+    slot_bytes: int
+
+
+def regions_of(program: Program, steps: Mapping[Layer, Step], tile: Tile) -> dict[Layer, Region]:
+    """What must be computed of each tensor. A region may pass the far edges, to fill its last blocks."""
+    regions = {layer: tile.ranges(layer.size) for layer in program.outputs if all(tile.ranges(layer.size))}
+    for layer in reversed(program.layers):
+        if layer not in regions:
+            continue
+        block = steps[layer].block
+        rows, columns = (range(span.start // block * block, span.stop + -span.stop % block) for span in regions[layer])
+        regions[layer] = rows, columns
+        for index, source in enumerate(layer.inputs):
+            spans = []
+            for axis, span in enumerate(regions[layer]):
+                start, stop = layer.reach(index, axis, span.start, span.stop)
+                known = regions[source][axis] if source in regions else range(start, stop)
+                limit = source.size[axis]
+                spans.append(range(np.clip(min(start, known.start), 0, limit - 1), np.clip(max(stop, known.stop), 1, limit)))
+            regions[source] = spans[0], spans[1]
+    return regions
+
+
+def _tasks(program: Program, steps: Mapping[Layer, Step], tile: Tile) -> list[Task]:
+    regions = regions_of(program, steps, tile)
+
+    def transfer(layer: Layer, index: int, region: Region, *, inward: bool) -> Task:
+        step = Step(Transfer(inward), [np.array([index], np.int64)])
+        return Task(step, region, [(layer, np.array(region[0])[:, None])], not inward)
+
+    tasks = [
+        transfer(layer, index, regions[layer], inward=True)
+        for index, layer in enumerate(program.inputs)
+        if layer in regions
+    ]
+    for layer in filter(regions.__contains__, program.layers):
+        block = steps[layer].block
+        firsts = np.array(regions[layer][0][::block])
+        tensors = [(layer, firsts[:, None] + np.arange(block))]
+        for index, source in enumerate(layer.inputs):
+            starts, stops = layer.reach(index, 0, firsts, firsts + block)
+            tensors.append((source, starts[:, None] + np.arange(stops[0] - starts[0])))
+        tasks.append(Task(steps[layer], regions[layer], tensors))
+    for index, layer in enumerate(program.outputs, len(program.inputs)):
+        if all(region := tile.ranges(layer.size)):
+            tasks.append(transfer(layer, index, region, inward=False))
+    return tasks
+
+
+def _order(tasks: list[Task]) -> list[NDArray]:
+    """For each task, each call's place in the whole run. The outputs advance together, and pull the rest."""
+    makers = {task.tensors[0][0]: index for index, task in enumerate(tasks) if not task.is_export}
+    due = [np.full(len(task.tensors[0][1]), np.inf) for task in tasks]
+    for index, task in reversed(list(enumerate(tasks))):
+        layer, rows = task.tensors[0]
+        if task.is_export:
+            due[index] = (rows[:, 0] + 1) / layer.size[0]
+        due[index] = np.minimum.accumulate(due[index][::-1])[::-1]
+        for source, read in task.reads:
+            made = tasks[makers[source]].tensors[0][1]
+            calls = ((read[:, -1] - made[0, 0]) // made.shape[1]).clip(0, len(made) - 1)
+            np.minimum.at(due[makers[source]], calls, due[index])
+    # Among calls that are due together, readers follow closely on writers, by how far ahead of the outputs each is.
+    early = [np.full(len(times), -np.inf) for times in due]
+    for index, task in enumerate(tasks):
+        layer, rows = task.tensors[0]
+        if not task.reads:
+            early[index] = rows[:, 0] / layer.size[0]
+        for source, read in task.reads:
+            made = tasks[makers[source]].tensors[0][1]
+            calls = ((read[:, -1] - made[0, 0]) // made.shape[1]).clip(0, len(made) - 1)
+            early[index] = np.maximum.accumulate(np.maximum(early[index], early[makers[source]][calls]))
+    places = np.argsort(np.lexsort((np.concatenate(early), np.concatenate(due))))
+    return np.split(places, np.cumsum([len(times) for times in due])[:-1])
+
+
+def _slots(maker: Task, made_at: NDArray, readers: list[tuple[NDArray, NDArray]]) -> int:
+    """The most rows between the oldest that is still to be read and the newest written."""
+    made = maker.tensors[0][1]
+    slots = made.shape[1]
+    for rows, read_at in readers:
+        newest = made[np.searchsorted(made_at, read_at) - 1, -1]
+        slots = max(slots, int((newest - rows[:, 0].clip(min=0)).max()) + 1)
+    return slots
+
+
+class Schedule:
+    """The calls that compute one tile, in a workspace of `size` zeroed bytes."""
+
+    def __init__(
+        self, program: Program, steps: Mapping[Layer, Step], storages: Mapping[Layer, Storage], tile: Tile
+    ) -> None:
+        self.tasks, self.storages = _tasks(program, steps, tile), storages
+        self.places = _order(self.tasks) if self.tasks else []
+        readers: dict[Layer, list] = {}
+        for task, places in zip(self.tasks, self.places):
+            for source, rows in task.reads:
+                readers.setdefault(source, []).append((rows, places))
+        self.size = _whole_lines(max((task.step.scratch_bytes for task in self.tasks), default=0))
+        self.rings: dict[Layer, Ring] = {}
+        for task, places in zip(self.tasks, self.places):
+            if not task.is_export:
+                layer = task.tensors[0][0]
+                self._add_ring(layer, task.region[1], _slots(task, places, readers[layer]))
+
+    def _add_ring(self, layer: Layer, columns: range, slots: int) -> None:
+        """One more slot follows the ring, and stays zero for the rows outside the tensor."""
+        storage = self.storages[layer]
+        margin = _whole_lines(ZERO_COLUMNS * storage.pixel_bytes)
+        pitch = margin + _whole_lines((len(columns) + SLACK) * storage.pixel_bytes) | ALIGNMENT  # odd, for cache sets
+        origin = self.size + margin - columns.start * storage.pixel_bytes
+        self.rings[layer] = Ring(origin, slots, pitch, pitch * storage.groups)
+        self.size += (slots + 1) * pitch * storage.groups
+
+    def signature(self, task: Task) -> Signature:
+        tensors = tuple((self.storages[layer], rows.shape[1]) for layer, rows in task.tensors)
+        return Signature(len(task.step.constants), tensors)
+
+    def records(
+        self, workspace: int, address_of: Callable[[NDArray], int], code_of: Callable[[Kernel, Signature], int]
+    ) -> list[NDArray]:
+        """The list that the runner is given, followed by the arrays of records that it points into."""
+        calls = np.zeros(1 + sum(map(len, self.places)), np.int64)
+        calls[0], tables = len(calls), []
+        for task, places in zip(self.tasks, self.places):
+            (layer, rows), columns = task.tensors[0], task.region[1]
+            code = code_of(task.step.kernel, self.signature(task))
+            fields = [code, columns.start, columns.stop, rows[:, 0], layer.size[1], workspace]
+            fields += map(address_of, task.step.constants)
+            for index, (tensor, rows) in enumerate(task.tensors):
+                ring = self.rings[tensor]
+                is_inside = (index == 0) | (rows >= 0) & (rows < tensor.size[0])
+                slots = np.where(is_inside, rows % ring.slots, ring.slots)
+                fields += [ring.pitch, *(workspace + ring.offset + slots * ring.slot_bytes).T]
+            tables.append(np.stack(np.broadcast_arrays(*fields), axis=1, dtype=np.int64))
+            calls[1 + places] = address_of(tables[-1]) + np.arange(len(places)) * tables[-1].strides[0]
+        return [calls, *tables]
+
+
+def _whole_lines(count: int) -> int:
+    return count + -count % ALIGNMENT

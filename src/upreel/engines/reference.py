@@ -1,0 +1,136 @@
+"""Every layer in plain NumPy. This is the definition that the fast engines are tested against."""
+
+from collections.abc import Sequence
+from functools import singledispatch
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.engines.base import Engine
+from upreel.models import layers
+from upreel.models.formula import evaluate
+from upreel.models.int8 import LEVEL_OFFSET, rescale
+from upreel.models.layers import MIX_BITS, TAP_BITS, WHITE, Layer
+from upreel.models.program import WHOLE, Tile
+
+OPERATORS = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "sigmoid": lambda value: 0.5 + 0.5 * np.tanh(value / 2),
+    "leak": lambda value, slope: np.where(value < 0, value * slope, value),
+}
+
+
+class ReferenceEngine(Engine):
+    """Planes are `[y, x]`, and everything else is `[y, x, channel]`."""
+
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile = WHOLE) -> None:
+        values = dict(zip(self.program.inputs, inputs))
+        for layer in self.program.layers:
+            values[layer] = compute(layer, *(values[each] for each in layer.inputs))
+        for layer, output in zip(self.program.outputs, outputs):
+            cell = np.ix_(*tile.ranges(layer.size))
+            output[cell] = values[layer][cell]
+
+
+def _levels(values: NDArray, fraction_bits: int = 0) -> NDArray:
+    """Round halves up, and saturate."""
+    return ((values + (1 << fraction_bits >> 1)) >> fraction_bits).clip(-LEVEL_OFFSET, LEVEL_OFFSET - 1).astype(np.int16)
+
+
+def _unit_to_levels(values: NDArray) -> NDArray:
+    return _levels(np.rint(np.fmin(np.fmax(values, 0), 1) * np.float32(WHITE)).astype(np.int32) - LEVEL_OFFSET)
+
+
+def _levels_to_unit(levels: NDArray) -> NDArray:
+    return (levels.astype(np.float32) + LEVEL_OFFSET) * np.float32(1 / WHITE)
+
+
+def _convolved(values: NDArray, weights: NDArray, size: layers.Size) -> NDArray:
+    """In float64, which holds every integer sum exactly."""
+    total = np.zeros((*size, len(weights)))
+    for y, x in np.ndindex(weights.shape[2:]):
+        total += values[y : y + size[0], x : x + size[1]] @ weights[:, :, y, x].T.astype(float)
+    return total
+
+
+def _squares(values: NDArray, order: NDArray) -> NDArray:
+    """Spread channels over squares of pixels by `order[channel, y, x]`."""
+    height, width, channels, scale, _ = (picked := values[..., order]).shape
+    return picked.transpose(0, 3, 1, 4, 2).reshape(height * scale, width * scale, channels)
+
+
+@singledispatch
+def compute(layer: Layer, *inputs: NDArray) -> NDArray:
+    raise NotImplementedError(type(layer).__name__)
+
+
+@compute.register
+def _unpack(layer: layers.Unpack, samples: NDArray) -> NDArray:
+    if layer.depth is None:
+        return _unit_to_levels(samples)
+    return _levels((np.minimum(samples.astype(np.int32), (1 << layer.depth) - 1) << (16 - layer.depth)) - LEVEL_OFFSET)
+
+
+@compute.register
+def _pack(layer: layers.Pack, levels: NDArray) -> NDArray:
+    if layer.depth is None:
+        return _levels_to_unit(levels)
+    shift = 16 - layer.depth
+    rounded = (levels.astype(np.int32) + LEVEL_OFFSET + (1 << shift >> 1)) >> shift
+    return np.minimum(rounded, (1 << layer.depth) - 1).astype(layer.dtype)
+
+
+@compute.register
+def _resample(layer: layers.Resample, levels: NDArray) -> NDArray:
+    lines = np.moveaxis(levels.astype(np.int64), layer.axis, -1)
+    total = sum(lines[:, layer.starts + index] * taps for index, taps in enumerate(layer.taps.T))
+    return np.moveaxis(_levels(np.asarray(total), TAP_BITS), -1, layer.axis)
+
+
+@compute.register
+def _mix(layer: layers.Mix, *planes: NDArray) -> NDArray:
+    return _levels(np.dstack(planes).astype(np.int64) @ np.array(layer.weights) + layer.offset, MIX_BITS)
+
+
+@compute.register
+def _integer_conv(layer: layers.IntegerConv, *inputs: NDArray) -> NDArray:
+    conv = layer.parameters
+    scaled = rescale(_convolved(np.dstack(inputs), conv.weights, layer.size) + conv.bias, conv.multipliers)
+    return scaled if layer.is_residual else scaled.clip(0, 255).astype(np.uint8)
+
+
+@compute.register
+def _add_residual(layer: layers.AddResidual, levels: NDArray, residual: NDArray) -> NDArray:
+    order = np.arange(layer.scale**2).reshape(1, layer.scale, layer.scale)
+    return _levels(_squares(residual + levels[..., None], order)[..., 0])
+
+
+@compute.register
+def _stack(layer: layers.Stack, *planes: NDArray) -> NDArray:
+    picked = [planes[plane][y :: layer.block, x :: layer.block] for plane, y, x in layer.picks]
+    return _levels_to_unit(np.dstack(picked)) * layer.gain + layer.offset
+
+
+@compute.register
+def _pointwise(layer: layers.Pointwise, *inputs: NDArray) -> NDArray:
+    def convolved(_: int) -> NDArray:
+        assert isinstance(layer, layers.Conv)
+        borders = [(pad, side) for pad, side in zip(layer.pad, layer.weights.shape[2:])]
+        return _convolved(np.pad(np.dstack(inputs[: layer.sources]), [*borders, (0, 0)]), layer.weights, layer.size)
+
+    leaves = {"sum": convolved, "input": inputs.__getitem__, "constant": layer.constants.__getitem__}
+    return evaluate(layer.formula, OPERATORS | leaves).astype(np.float32)  # type: ignore[operator]
+
+
+@compute.register
+def _shuffle(layer: layers.Shuffle, features: NDArray) -> NDArray:
+    return _squares(features, layer.order)
+
+
+@compute.register
+def _scatter(layer: layers.Scatter, features: NDArray) -> NDArray:
+    return _unit_to_levels(_squares(features, layer.order[None])[..., 0])

@@ -1,0 +1,228 @@
+"""The fused layers that every engine runs. A layer also stands for the tensor it makes, which has a fixed size.
+
+Tensors are of five kinds: stored planes (`Source`, `Pack`, `Channel`), levels (see `int8`), the bytes and the
+residuals of integer networks, and float features. The meaning of each layer is its function in `engines.reference`.
+"""
+
+from dataclasses import dataclass
+from typing import Any, dataclass_transform
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from upreel.models.formula import Formula
+from upreel.models.quantised import IntegerWeights
+
+Size = tuple[int, int]  # height, width
+TAP_BITS = 14  # the taps of one resampled sample sum to 1 << TAP_BITS
+MIX_BITS = 13
+WHITE = 65535  # a float of 1.0, in levels above the lowest
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def _layer(cls: Any) -> Any:
+    """Layers are compared by identity, and a generated repr would print the whole graph."""
+    return dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+@_layer
+class Layer:
+    inputs: tuple["Layer", ...]
+    size: Size
+
+    @property
+    def channels(self) -> int:
+        return 1
+
+    @property
+    def multiply_adds(self) -> int:
+        return 0
+
+    def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
+        """The half-open range of input `index` that a range of the output reads. It may pass the input's edges.
+
+        `start` and `stop` are integers or arrays of them.
+        """
+        return start, stop
+
+
+@_layer
+class Source(Layer):
+    """A plane handed in from outside."""
+
+    dtype: type
+
+
+@_layer
+class Unpack(Layer):
+    """Stored samples to levels. With no depth, the samples are floats in 0..1."""
+
+    depth: int | None
+
+
+@_layer
+class Pack(Layer):
+    """Levels to stored samples, rounded. With no depth, the samples are floats in 0..1."""
+
+    depth: int | None
+
+    @property
+    def dtype(self) -> type:
+        return stored_dtype(self.depth)
+
+
+@_layer
+class Resample(Layer):
+    """Along one axis, sample `i` is `taps[i]` applied to the levels from `starts[i]` on."""
+
+    axis: int
+    starts: NDArray[np.int32]
+    taps: NDArray[np.int16]
+
+    def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
+        if axis != self.axis:
+            return start, stop
+        if np.ndim(start):  # the rows of single samples
+            return self.starts[start], self.starts[start] + self.taps.shape[1]
+        return self.starts[start:stop].min(), self.starts[start:stop].max() + self.taps.shape[1]
+
+
+@_layer
+class Mix(Layer):
+    """A weighted sum of planes of levels, plus an offset. Both have `MIX_BITS` fraction bits."""
+
+    weights: tuple[int, ...]
+    offset: int
+
+
+@_layer
+class IntegerConv(Layer):
+    """An unpadded convolution of planes of levels, or of one tensor of bytes. It gives bytes, or a residual."""
+
+    parameters: IntegerWeights
+    is_residual: bool
+
+    @property
+    def channels(self) -> int:
+        return len(self.parameters.weights)
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.parameters.weights.size * self.size[0] * self.size[1]
+
+    def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
+        return start, stop + self.parameters.weights.shape[2 + axis] - 1
+
+
+@_layer
+class Enlarging(Layer):
+    """A layer that makes a square of pixels from each pixel of its inputs."""
+
+    @property
+    def scale(self) -> int:
+        return self.size[0] // self.inputs[0].size[0]
+
+    def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
+        return start // self.scale, -(-stop // self.scale)
+
+
+@_layer
+class AddResidual(Enlarging):
+    """A plane of levels, plus a residual whose channels are each square's pixels in reading order."""
+
+
+@_layer
+class Stack(Layer):
+    """Planes of levels, as 0..1, to float features. Channel `c` is `gain[c] * plane[picks[c]] + offset[c]`.
+
+    A pick is (plane, row, column), the last two within a square of pixels that becomes one.
+    """
+
+    picks: tuple[tuple[int, int, int], ...]
+    gain: NDArray[np.float32]
+    offset: NDArray[np.float32]
+
+    @property
+    def channels(self) -> int:
+        return len(self.picks)
+
+    @property
+    def block(self) -> int:
+        return self.inputs[0].size[0] // self.size[0]
+
+    def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
+        return start * self.block, stop * self.block
+
+
+@_layer
+class Pointwise(Layer):
+    """A formula over float features of one shape, with `constants[slot, channel]`."""
+
+    formula: Formula
+    constants: NDArray[np.float32]
+
+    @property
+    def channels(self) -> int:
+        return self.constants.shape[1]
+
+
+@_layer
+class Conv(Pointwise):
+    """A zero-padded convolution of the first `sources` inputs side by side, whose sums go through the formula."""
+
+    sources: int
+    weights: NDArray[np.float32]  # [out, in, y, x]
+    pad: tuple[int, int]  # top, left
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.weights.size * self.size[0] * self.size[1]
+
+    def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
+        if index >= self.sources:
+            return start, stop
+        return start - self.pad[axis], stop - self.pad[axis] + self.weights.shape[2 + axis] - 1
+
+
+@_layer
+class Shuffle(Enlarging):
+    """Larger float features: channel `c` at (y, x) of a square is input channel `order[c, y, x]`."""
+
+    order: NDArray[np.intp]
+
+    @property
+    def channels(self) -> int:
+        return len(self.order)
+
+
+@_layer
+class Scatter(Enlarging):
+    """Float features in 0..1 to one plane of levels: (y, x) of a square is input channel `order[y, x]`."""
+
+    order: NDArray[np.intp]
+
+
+@_layer
+class Graph(Layer):
+    """A whole network that does not lower, from float planes to a stack of them. Only a graph runtime runs it."""
+
+    model: onnx.ModelProto
+    input_shape: tuple[int, ...]  # of one run, which may be a fixed size other than the planes'
+    planes: int
+
+    @property
+    def channels(self) -> int:
+        return self.planes
+
+
+@_layer
+class Channel(Layer):
+    """One float plane of a `Graph`."""
+
+    index: int
+    dtype: type = np.float32
+
+
+def stored_dtype(depth: int | None) -> type:
+    return np.float32 if depth is None else np.uint8 if depth <= 8 else np.uint16

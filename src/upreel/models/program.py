@@ -1,0 +1,69 @@
+"""A list of layers with its inputs and outputs, and the parts of it that an engine can be given."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from upreel.models.layers import Layer, Size
+
+Node = TypeVar("Node")
+
+
+class Tile(NamedTuple):
+    """One cell of a grid laid over every output, each at its own resolution."""
+
+    row: int = 0
+    rows: int = 1
+    column: int = 0
+    columns: int = 1
+
+    def ranges(self, size: Size) -> tuple[range, range]:
+        height, width = size
+        return (
+            range(height * self.row // self.rows, height * (self.row + 1) // self.rows),
+            range(width * self.column // self.columns, width * (self.column + 1) // self.columns),
+        )
+
+
+WHOLE = Tile()
+
+
+def grid(rows: int, columns: int) -> list[Tile]:
+    return [Tile(row, rows, column, columns) for row in range(rows) for column in range(columns)]
+
+
+def in_order(ends: Sequence[Node], inputs_of: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """Everything that `ends` depend on, each after its inputs. Deep networks would overflow a recursive walk."""
+    done: dict[Node, None] = {}
+    pending = [(node, False) for node in reversed(ends)]
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready:
+            done[node] = None
+        elif node not in done:
+            pending += [(node, True), *((each, False) for each in reversed([*inputs_of(node)]))]
+    return list(done)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    layers: tuple[Layer, ...]
+    inputs: tuple[Layer, ...]
+    outputs: tuple[Layer, ...]
+
+    @classmethod
+    def between(cls, inputs: Sequence[Layer], outputs: Sequence[Layer]) -> "Program":
+        """The layers that make `outputs` from `inputs`."""
+        layers = in_order(outputs, lambda layer: () if layer in inputs else layer.inputs)
+        return cls(tuple(layer for layer in layers if layer not in inputs), tuple(inputs), tuple(outputs))
+
+    def stage(self, start: int, stop: int) -> "Program":
+        """A range of the layers. It takes what they read, and gives what later layers or the caller need."""
+        layers = self.layers[start:stop]
+        read = dict.fromkeys(each for layer in layers for each in layer.inputs if each not in layers)
+        wanted = {*self.outputs, *(each for layer in self.layers[stop:] for each in layer.inputs)}
+        return Program(layers, tuple(read), tuple(layer for layer in layers if layer in wanted))
+
+    @property
+    def multiply_adds(self) -> int:
+        return sum(layer.multiply_adds for layer in self.layers)
