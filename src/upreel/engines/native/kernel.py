@@ -19,6 +19,9 @@ SLACK = 128  # pixels that a kernel may read or write past the columns it is ask
 ALIGNMENT = 64
 _LLVM_LOCK = threading.Lock()
 
+# This pass turns each chain of sums into a tree, which needs more registers than the kernels leave free.
+llvm.set_option("upreel", "-x86-machine-combiner=false")
+
 
 class Storage(NamedTuple):
     """How a row of a tensor lies in memory: `[group][x][depth]`."""

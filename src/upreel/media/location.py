@@ -1,0 +1,89 @@
+"""Where a source is, and how FFmpeg opens it. A file's name is never read as a protocol or as a pattern."""
+
+import re
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+
+import av
+
+from upreel.errors import Refused
+from upreel.media.picture import LARGEST_INPUT
+
+NUMBER = re.compile(r"%(0\d+)?d")
+NETWORK_TIMEOUT_SECONDS = 30
+TAG_ERRORS = "surrogateescape"  # tags in old encodings are carried over byte for byte
+
+
+@dataclass(frozen=True)
+class Location:
+    name: str  # for messages
+    url: str
+    path: Path | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    first_number: int | None = None  # of an image sequence
+
+    def open(self) -> av.container.InputContainer:
+        # Opening decodes a frame or two. The cap keeps a picture far past the limit from filling memory first.
+        options = {**self.options, "max_pixels": str((LARGEST_INPUT + 128) ** 2)}
+        timeout = None if self.path else NETWORK_TIMEOUT_SECONDS
+        demuxer = None if self.first_number is None else "image2"
+        try:
+            return av.open(self.url, "r", demuxer, options, metadata_errors=TAG_ERRORS, timeout=timeout)
+        except av.InvalidDataError:
+            raise Refused(f"{self.name} is not a video or a picture, or its header is missing or damaged") from None
+        except av.FFmpegError as error:
+            raise Refused(f"cannot read {self.name}: {error.strerror}") from None
+
+
+def is_url(text: str) -> bool:
+    return re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+://", text) is not None
+
+
+def file_location(path: Path, name: str = "") -> Location:
+    if not path.exists():
+        raise Refused(f"{path} does not exist")
+    if path.is_file() and path.stat().st_size == 0:
+        raise Refused(f"{name or path} is empty")
+    return Location(name or str(path), f"file:{path}", path, {"pattern_type": "none"})
+
+
+def locate(text: str, frame_rate: Fraction) -> Location:
+    """A file, an HTTP address, or a numbered sequence such as `frame%04d.png`, which plays at `frame_rate`."""
+    path = Path(text)
+    if is_url(text):
+        if not text.lower().startswith(("http://", "https://")):
+            raise Refused(f"{text} cannot be read: an address must be of a file, by http or https")
+        return Location(text, text, options={"tls_verify": "1"})
+    if is_sequence(path):
+        return _sequence(path, frame_rate)
+    return file_location(path)
+
+
+def is_sequence(path: Path) -> bool:
+    return len(NUMBER.findall(path.name)) == 1 and not path.exists()
+
+
+def numbered(pattern: Path, number: int) -> Path:
+    return pattern.with_name(NUMBER.sub(lambda match: match[0] % number, pattern.name))
+
+
+def numbers_of(pattern: Path) -> list[int]:
+    """The numbers for which a sequence has a file."""
+    before, _, after = NUMBER.split(pattern.name)
+    shape = re.compile(f"{re.escape(before)}([0-9]+){re.escape(after)}")
+    matches = (shape.fullmatch(path.name) for path in pattern.parent.glob("*"))
+    return sorted(int(match[1]) for match in matches if match and numbered(pattern, int(match[1])).name == match[0])
+
+
+def _sequence(pattern: Path, frame_rate: Fraction) -> Location:
+    numbers = numbers_of(pattern)
+    if not numbers:
+        raise Refused(f"no file matches {pattern}")
+    for expected, number in enumerate(numbers, numbers[0]):
+        if number != expected:  # FFmpeg would stop at the gap without a word
+            raise Refused(f"the sequence lacks {numbered(pattern, expected)}")
+    before, width, after = NUMBER.split(pattern.name)
+    head, tail = (str(pattern.parent / f"{before}_")[:-1].replace("%", "%%"), after.replace("%", "%%"))
+    options = {"pattern_type": "sequence", "start_number": str(numbers[0]), "framerate": str(frame_rate)}
+    return Location(str(pattern), f"file:{head}%{width or ''}d{tail}", pattern, options, numbers[0])

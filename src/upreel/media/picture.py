@@ -1,0 +1,86 @@
+"""A decoded picture with its time, and the turn that shows it the right way up."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.errors import Refused
+from upreel.media.formats import PictureFormat, planes_of
+
+LARGEST_INPUT = 8192
+
+
+class Orientation(NamedTuple):
+    """The flips come after the transposition."""
+
+    is_transposed: bool = False
+    flips: tuple[bool, bool] = (False, False)  # top to bottom, left to right
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame) -> "Orientation":
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return cls()
+        a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()  # (x, y) is shown at (ax + cy, bx + dy)
+        return cls(True, (b < 0, c < 0)) if abs(b) > abs(a) else cls(False, (d < 0, a < 0))
+
+    def of_format(self, layout: PictureFormat) -> PictureFormat:
+        if self.is_transposed:
+            turned = {"subsampling": layout.subsampling[::-1], "siting": layout.siting[::-1]}
+            layout = replace(layout, width=layout.height, height=layout.width, **turned)  # type: ignore[arg-type]
+        vertical, horizontal = (
+            (side - 1) % step - first if is_flipped else first
+            for side, step, first, is_flipped in zip(layout.plane_sizes[0], layout.subsampling, layout.siting, self.flips)
+        )
+        return replace(layout, siting=(vertical, horizontal))
+
+    def of_plane(self, plane: NDArray) -> NDArray:
+        if self == Orientation():
+            return plane
+        return np.flip(plane.T if self.is_transposed else plane, tuple(np.flatnonzero(self.flips))).copy()
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """Times are in ticks of the source's clock. `format` describes `frame` as it is stored."""
+
+    frame: av.VideoFrame
+    format: PictureFormat
+    time: int = 0
+    duration: int = 0
+    pixel_aspect: Fraction = Fraction(1)
+    orientation: Orientation = Orientation()  # noqa: RUF009
+    captions: bytes = b""  # CEA-708 triplets
+    damaged: int = 0  # packets that the decoder complained of, up to this picture and since the last
+
+    @property
+    def shown_format(self) -> PictureFormat:
+        return self.orientation.of_format(self.format)
+
+    @property
+    def shown_pixel_aspect(self) -> Fraction:
+        return 1 / self.pixel_aspect if self.orientation.is_transposed else self.pixel_aspect
+
+    def shown_planes(self) -> list[NDArray]:
+        return [self.orientation.of_plane(plane) for plane in planes_of(self.frame)]
+
+    def coarse_luma(self, rows: int, columns: int) -> NDArray[np.int16]:
+        """About so many samples of luma, or of green, in 8 bits."""
+        plane = planes_of(self.frame)[1 if self.format.family == "rgb" else 0]
+        sparse = plane[:: max(1, len(plane) // rows), :: max(1, plane.shape[1] // columns)]
+        return (sparse >> (self.format.depth - 8)).astype(np.int16)
+
+    @property
+    def is_opaque(self) -> bool:
+        # Conversions to a deeper format can leave opaque a little under the top.
+        top = 255 << (self.format.depth - 8)
+        return not self.format.has_alpha or planes_of(self.frame)[-1].min() >= top
+
+
+def check_size(width: int, height: int) -> None:
+    if max(width, height) > LARGEST_INPUT:
+        raise Refused(f"the picture is {width}x{height}; the limit for an input is {LARGEST_INPUT} px a side")

@@ -1,0 +1,197 @@
+"""Makes interlaced and telecined pictures progressive: video at field rate, film at its own rate.
+
+Frames are judged in blocks at fixed places in the source, each with a fixed context, and every output time comes
+from its frame's own time. So where reading starts changes nothing.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import groupby
+from typing import Literal
+
+import av
+from av.filter import Graph
+
+from upreel.media.cadence import FILM, NEXT, Evidence, Kind, evidence, evidence_in, likeliest, survey
+from upreel.media.filters import add_source, drain
+from upreel.media.formats import new_frame, planes_of
+from upreel.media.picture import Picture
+from upreel.media.source import Source
+
+BLOCK, LOOK_BEHIND, LOOK_AHEAD = 8, 16, 12  # frames
+MARGIN = BLOCK + LOOK_BEHIND + 2
+LEAST_PROOF = 5  # frames that must show fields before a source that is not flagged is touched
+FIELD_CODECS = ("mpeg2video", "dvvideo")  # any stretch of these may be interlaced, whatever the samples show
+FIELD_RATES = (24.9, 30.1)
+MOST_LINES = 1088
+
+Mode = Literal["auto", "off", "video", "film"]
+
+
+@dataclass(frozen=True)
+class Fields:
+    """How a title is to be made progressive."""
+
+    usual: Literal["progressive", "video", "film"]
+    allowed: tuple[Kind, ...]  # empty if the pictures pass untouched
+    is_top_first: bool
+    frame_rate: Fraction  # of the source's frames, each of which may be two packets
+
+    @property
+    def rate(self) -> Fraction:
+        return self.frame_rate * {"progressive": 1, "video": 2, "film": Fraction(4, 5)}[self.usual]
+
+    @property
+    def margin(self) -> int:
+        return MARGIN if self.allowed else 0
+
+
+def plan_fields(source: Source, mode: Mode, order: str) -> Fields:
+    """Decide from samples of the pictures, and from the flags where the pictures do not move."""
+    first = source.first
+    is_flagged = first.frame.interlaced_frame
+    is_top_first = source.traits.is_top_field_first if order == "auto" else order == "top"
+    could_have_fields = first.format.height <= MOST_LINES and FIELD_RATES[0] < source.rate < FIELD_RATES[1]
+    if mode == "off" or (mode == "auto" and not (is_flagged or could_have_fields or source.codec in FIELD_CODECS)):
+        return Fields("progressive", (), is_top_first, source.rate)
+    seen, packets_a_frame = [], 1
+    for run in source.sample_runs():
+        seen.append(evidence_in(run))
+        is_flagged = is_flagged or any(picture.frame.interlaced_frame for picture in run)
+        if is_flagged and len(run) > 3 and all(picture.duration * source.rate > 1.9 * source.clock for picture in run):
+            packets_a_frame = 2
+    frame_rate = source.rate / packets_a_frame
+    allowed = tuple(kind for kind in Kind if kind not in FILM or 29 < frame_rate < 31)
+    if order != "auto":
+        allowed = tuple(kind for kind in allowed if kind is not Kind.VIDEO_OTHER_ORDER)
+    counts, seen_order = survey(seen, allowed, is_top_first)
+    is_top_first = seen_order if order == "auto" else is_top_first
+    if mode != "auto":
+        return Fields(mode, (Kind.VIDEO,) if mode == "video" else FILM, is_top_first, frame_rate)
+    shares = {
+        "video": counts[Kind.VIDEO],
+        "film": sum(counts[kind] for kind in FILM),
+        "progressive": counts[Kind.PROGRESSIVE] + counts[Kind.SHIFTED],
+    }
+    if not (is_flagged or source.codec in FIELD_CODECS) and counts.total() - counts[Kind.PROGRESSIVE] < LEAST_PROOF:
+        return Fields("progressive", (), is_top_first, frame_rate)
+    usual = max(shares, key=shares.__getitem__) if counts or is_flagged else "progressive"
+    return Fields(usual, allowed, is_top_first, frame_rate)  # type: ignore[arg-type]
+
+
+def progressive(pictures: Iterable[Picture], fields: Fields, source: Source) -> Iterator[Picture]:
+    if not fields.allowed:
+        yield from pictures
+        return
+    for _, run in groupby(pictures, key=lambda picture: picture.format):
+        restorer = _Restorer(fields, source.clock)
+        for neighbours, kinds in _judged(run, fields, source):
+            yield from restorer.restored(neighbours, kinds)
+
+
+Neighbours = tuple[Picture | None, Picture, Picture | None]
+
+
+def _judged(pictures: Iterable[Picture], fields: Fields, source: Source) -> Iterator[tuple[Neighbours, Sequence]]:
+    """Each picture with the one before and after it, and the kinds of all three."""
+    usual = {"progressive": [Kind.PROGRESSIVE], "video": [Kind.VIDEO], "film": FILM}[fields.usual]
+    waiting: deque[Picture] = deque()
+    seen: deque[Evidence] = deque()  # for the waiting pictures, after that of up to LOOK_BEHIND earlier ones
+    previous: Picture | None = None
+
+    def block_length() -> int:
+        block = source.rank(waiting[0].time) // BLOCK
+        return sum(source.rank(picture.time) // BLOCK == block for picture in list(waiting)[:BLOCK])
+
+    def block() -> Iterator[tuple[Neighbours, Sequence]]:
+        nonlocal previous
+        length, behind = block_length(), len(seen) - len(waiting)
+        context = list(seen)[: behind + length + LOOK_AHEAD]
+        kinds = [None, *likeliest(context, fields.allowed, usual, fields.is_top_first)[1], None]
+        for index in range(behind, behind + length):
+            picture = waiting.popleft()
+            yield (previous, picture, waiting[0] if waiting else None), kinds[index : index + 3]
+            previous = picture
+        while len(seen) - len(waiting) > LOOK_BEHIND:
+            seen.popleft()
+
+    for picture in pictures:
+        seen.append(evidence(waiting[-1], picture) if waiting and len(fields.allowed) > 1 else Evidence.NONE)
+        waiting.append(picture)
+        if len(waiting) >= BLOCK + LOOK_AHEAD:
+            yield from block()
+    while waiting:
+        yield from block()
+
+
+class _Restorer:
+    def __init__(self, fields: Fields, clock: int) -> None:
+        self.fields, self.period = fields, clock / fields.frame_rate
+        self.graph: Graph | None = None
+        self.is_primed_for: tuple[Picture | None, bool] = None, True
+
+    def restored(self, neighbours: Neighbours, kinds: Sequence[Kind | None]) -> Iterator[Picture]:
+        _, picture, _ = neighbours
+        is_flagged_film = abs(picture.duration / self.period - 1.25) < 0.04  # already at its own rate
+        frames = [(0.0, picture.frame)] if is_flagged_film else self._frames(neighbours, kinds)
+        span = min(picture.duration, self.period)
+        times = [picture.time + round(share * span) for share, _ in frames]
+        if len(set(times)) < len(times):
+            times, frames = times[:1], frames[:1]
+        for index, (time, (_, frame)) in enumerate(zip(times, frames)):
+            duration = round(1.25 * span) if kinds[1] in FILM else picture.duration // len(frames)
+            yield replace(picture, frame=frame, time=time, duration=duration, **self._carried(neighbours, kinds, index))
+
+    def _carried(self, neighbours: Neighbours, kinds: Sequence[Kind | None], index: int) -> dict:
+        """Captions and damage go with a frame's first picture. A frame that gives none hands them to the one before."""
+        _, picture, following = neighbours
+        owners = [picture] * (index == 0)
+        if following and tuple(kinds[1:]) == (Kind.FILM_CD, Kind.FILM_DD) and not index:
+            owners.append(following)
+        return {"captions": b"".join(each.captions for each in owners), "damaged": sum(each.damaged for each in owners)}
+
+    def _frames(self, neighbours: Neighbours, kinds: Sequence[Kind | None]) -> list[tuple[float, av.VideoFrame]]:
+        """The pictures that start during a frame, each with how far into it."""
+        _, picture, following = neighbours
+        before, kind, after = kinds
+        assert kind is not None
+        is_continued, continues = before is not None and NEXT[before] is kind, NEXT[kind] is after
+        if kind in (Kind.VIDEO, Kind.VIDEO_OTHER_ORDER):
+            return list(zip((0, 0.5), self._fields(neighbours, self.fields.is_top_first == (kind is Kind.VIDEO))))
+        if kind is Kind.FILM_DD and is_continued:
+            return []
+        if kind not in (Kind.SHIFTED, Kind.FILM_BC, Kind.FILM_CD):
+            return [(0.25 if kind is Kind.FILM_BB else 0, picture.frame)]
+        # A field whose partner was cut away is deinterlaced.
+        lone = [] if is_continued and continues else self._fields(neighbours, self.fields.is_top_first)
+        if continues and following:
+            second = following.frame if kind is Kind.FILM_CD else self._woven(picture, following)
+        else:
+            second = lone[1]
+        return [*([] if is_continued else [(0.0, lone[0])]), (0.75 if kind is Kind.FILM_CD else 0.5, second)]
+
+    def _woven(self, picture: Picture, following: Picture) -> av.VideoFrame:
+        """A frame's second field with the next frame's first."""
+        frame, first = new_frame(picture.format), 0 if self.fields.is_top_first else 1
+        for target, own, later in zip(planes_of(frame), planes_of(picture.frame), planes_of(following.frame)):
+            target[first::2], target[1 - first :: 2] = later[first::2], own[1 - first :: 2]
+        return frame
+
+    def _fields(self, neighbours: Neighbours, is_top_first: bool) -> list[av.VideoFrame]:
+        """Both fields as whole pictures, by bwdif, which gives a frame's fields once it has the next frame."""
+        previous, picture, following = neighbours
+        feed = [following]
+        if self.graph is None or self.is_primed_for != (picture, is_top_first):
+            self.graph = Graph()
+            bwdif = self.graph.add("bwdif", mode="send_field", parity="tff" if is_top_first else "bff")
+            chain = add_source(self.graph, picture.frame), bwdif, self.graph.add("buffersink")
+            self.graph.link_nodes(*chain).configure()
+            feed = [*([previous] if previous else []), picture, following]
+        frames = []
+        for each in feed:
+            self.graph.vpush(each.frame if each else None)
+            frames += drain(self.graph)
+        self.is_primed_for = following, is_top_first
+        return frames[-2:]

@@ -1,0 +1,225 @@
+"""A video to read pictures from: a scanned file, which can be read from any time, or a pipe, which is read once."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import closing
+from fractions import Fraction
+from functools import cached_property
+from itertools import chain, islice
+from typing import BinaryIO
+
+import av
+import numpy as np
+
+from upreel.errors import Refused
+from upreel.media import decoding
+from upreel.media.decoding import Traits
+from upreel.media.formats import UNSPECIFIED
+from upreel.media.location import Location
+from upreel.media.picture import Picture, check_size
+from upreel.media.scan import MISSING, scan
+from upreel.media.timeline import clock_for, timeline_of
+
+SAMPLE_RUN = 11  # pictures in a row, enough to see a cadence twice
+SAMPLE_SPACING = 250  # at least so many packets for each run, so that sampling stays a small part of decoding
+MOST_SAMPLE_RUNS = 12
+IPT_MATRIX = 15
+TEXT_AS_PICTURES = ("ansi", "bintext", "idf", "xbin")
+
+
+class Source(ABC):
+    """Times are in ticks of `clock`, as the source counts them."""
+
+    name: str
+    codec: str
+    container_format: str
+    clock: int
+    rate: Fraction
+    is_steady: bool = True
+    traits: Traits
+    first: Picture
+    side_data: dict[str, bytes]  # of the first frame, by FFmpeg's name for each kind
+    origin: Fraction = Fraction(0)  # the time, in seconds, at which the earliest track starts
+
+    def _describe(self, stream: av.VideoStream, packets: Iterator[av.Packet | None]) -> Iterator[Picture]:
+        """Learn from the first frame, and return the pictures from it on."""
+        stated_aspect = stream.sample_aspect_ratio
+        frames = decoding.decoded(stream.codec_context, packets)
+        first = next(frames, None)
+        if first is None:
+            raise Refused(f"no picture in {self.name} can be decoded")
+        frame = first[0]
+        self.codec, self.container_format = stream.codec_context.codec.canonical_name, stream.container.format.name
+        self.traits = decoding.traits_of(stream, stated_aspect, frame)
+        self.side_data = {kind.name: bytes(data) for kind, data in frame.side_data.items()}  # type: ignore[attr-defined]
+        self.first = decoding.as_picture(*first, self.traits)
+        is_unreadable = frame.colorspace == IPT_MATRIX or frame.color_trc == UNSPECIFIED == frame.colorspace
+        if is_unreadable and self.first.format.colour.is_full_range and "DOVI_RPU_BUFFER" in self.side_data:
+            raise Refused(f"{self.name} is Dolby Vision profile 5, whose colours need its dynamic data: use an HDR10 copy")
+        return (decoding.as_picture(*each, self.traits) for each in chain([first], frames))
+
+    @abstractmethod
+    def pictures(self, start: int | None = None, margin: int = 0) -> Iterator[Picture]:
+        """The pictures of a linear decode, from at least `margin` before time `start`. Earlier ones may be wrong."""
+
+    @abstractmethod
+    def sample_runs(self) -> Iterator[list[Picture]]:
+        """A few short runs of pictures, spread over the title."""
+
+    def rank(self, time: int) -> int:
+        """How many packets are shown before a time."""
+        return round(time * self.rate / self.clock)
+
+
+def picture_stream(container: av.container.InputContainer, name: str) -> av.VideoStream:
+    """The first video stream that is not a cover."""
+    for stream in container.streams.video:
+        if not stream.disposition & av.stream.Disposition.attached_pic:
+            if stream.codec_context is None or stream.codec_context.name in TEXT_AS_PICTURES:
+                raise Refused(f"{name} is not in a video format that can be decoded")
+            check_size(stream.codec_context.width, stream.codec_context.height)
+            return stream
+    raise Refused(f"{name} has no picture to upscale")
+
+
+class FileSource(Source):
+    def __init__(self, location: Location) -> None:
+        self.location, self.name = location, location.name
+        with location.open() as container:
+            stream = picture_stream(container, self.name)
+            self.index, self._base = stream.index, stream.time_base or Fraction(1)
+            self._is_reordered = stream.codec_context.has_b_frames
+            claims = [stream.guessed_rate, stream.average_rate, stream.base_rate]
+            starts = [
+                each.start_time * each.time_base
+                for each in (*container.streams.audio, *container.streams.subtitles)
+                if each.start_time is not None and each.time_base
+            ]
+            self._has_side_alpha = stream.metadata.get("alpha_mode", stream.metadata.get("ALPHA_MODE")) == "1"
+            self._describe(stream, chain(filter(None, container.demux(stream)), [None]))
+        self.scan = scan(location, self.index)
+        self.timeline = timeline_of(self.scan, self._base, claims)
+        self.clock, self.rate, self.is_steady = self.timeline.clock, self.timeline.rate, self.timeline.is_steady
+        self.origin = min([*starts, Fraction(int(self.timeline.times[0]), self.clock)])
+        if self._has_side_alpha:
+            self.first = next(self.pictures())
+
+    @property
+    def is_still(self) -> bool:
+        is_image = self.container_format == "image2" or self.container_format.endswith(("_pipe", "gif", "apng"))
+        return is_image and len(self.scan.packets) == 1
+
+    @cached_property
+    def keyframes(self) -> np.ndarray:
+        """The numbers of the packets that decoding can start at."""
+        return np.flatnonzero(self.scan.packets["is_keyframe"] & (self.timeline.packet_times != MISSING))
+
+    def rank(self, time: int) -> int:
+        return int(np.searchsorted(self.timeline.times, time))
+
+    def pictures(self, start: int | None = None, margin: int = 0) -> Iterator[Picture]:
+        if start is None:
+            return self._pictures_from(0)
+        # A packet may hold a single field, and the keyframe before covers open groups and gradual refresh.
+        wanted = self.timeline.times[max(self.rank(start) - 2 * margin - 1, 0)]
+        earlier = self.keyframes[self.timeline.packet_times[self.keyframes] <= wanted]
+        return self._pictures_from(int(earlier[-2]) if len(earlier) > 2 else 0)
+
+    def sample_runs(self) -> Iterator[list[Picture]]:
+        count = min(max(len(self.scan.packets) // SAMPLE_SPACING, 2), MOST_SAMPLE_RUNS)
+        targets = (np.arange(count) + 0.5) / count * len(self.scan.packets)
+        starts = np.append(self.keyframes, 0)[np.searchsorted(self.keyframes, targets, side="right") - 1]
+        for start in dict.fromkeys(starts.tolist()):
+            with closing(self._pictures_from(start)) as pictures:  # type: ignore[type-var]
+                yield list(islice(pictures, SAMPLE_RUN))
+
+    def _pictures_from(self, first: int) -> Iterator[Picture]:
+        with closing(self._packets_from(first)) as packets:  # type: ignore[type-var]
+            head = next(packets)
+            assert head is not None
+            decoder = head.stream.codec_context
+            if self._has_side_alpha:  # only libvpx reads WebM's transparency
+                decoder = av.CodecContext.create("libvpx" if self.codec == "vp8" else "libvpx-vp9", "r")
+            decoder.thread_type = "AUTO"
+            frames = decoding.decoded(decoder, chain([head], packets))
+            pictures: Iterator[Picture] = (
+                decoding.as_picture(*each, self.traits) for each in frames if each[0].pts is not None
+            )
+            if self._is_reordered and self.timeline.are_in_file_order:
+                pictures = decoding.with_times_sorted(pictures, decoding.DEEPEST_REORDERING)
+            yield from decoding.with_durations(pictures, int(self.timeline.times[-1]), 0)
+
+    def _packets_from(self, first: int) -> Iterator[av.Packet | None]:
+        """The packets from number `first` on with the timeline's times, then None.
+
+        Seeks can overshoot or land mid-packet, so one counts only when it meets a packet that the scan knows.
+        """
+        for may_seek in (True, False) if first else (False,):
+            with self.location.open() as container:
+                stream = container.streams[self.index]
+                packets = self._numbered(container, stream, first) if may_seek else _counted(container, stream)
+                has_started = False
+                for number, packet in packets:
+                    if first <= number < len(self.scan.packets):
+                        time = int(self.timeline.packet_times[number])
+                        packet.pts, packet.dts, has_started = None if time == MISSING else time, None, True
+                        yield packet
+                if has_started:
+                    yield None
+                    return
+        raise Refused(f"{self.name} changed while it was being read")
+
+    def _numbered(
+        self, container: av.container.InputContainer, stream: av.stream.Stream, first: int
+    ) -> Iterator[tuple[int, av.Packet]]:
+        known = self.scan.packets
+        target = min((time for time in known[first][["pts", "dts"]].tolist() if time != MISSING), default=0)
+        try:
+            container.seek(target - round(1 / self._base), stream=stream)
+        except av.FFmpegError:
+            return
+        packets = _counted(container, stream)
+        for _, packet in islice(packets, 8):
+            (matches,) = np.nonzero((known["pos"] == packet.pos) & (known["crc"] == zlib.crc32(packet)))  # type: ignore[arg-type]
+            if len(matches) == 1:
+                if matches[0] <= first:
+                    yield from enumerate(chain([packet], (later for _, later in packets)), int(matches[0]))
+                return
+
+
+def _counted(container: av.container.InputContainer, stream: av.stream.Stream) -> Iterator[tuple[int, av.Packet]]:
+    try:
+        yield from enumerate(packet for packet in container.demux(stream) if packet.size)
+    except av.InvalidDataError:  # where the scan ended too
+        return
+
+
+class PipeSource(Source):
+    """Y4M from a pipe. Its first pictures are kept, to serve as samples as well."""
+
+    def __init__(self, pipe: BinaryIO, name: str) -> None:
+        self.name = name
+        try:
+            self._container = av.open(pipe, "r", "yuv4mpegpipe")
+        except av.FFmpegError:
+            raise Refused(f"{name} has a damaged Y4M header") from None
+        stream = picture_stream(self._container, name)
+        self.rate = stream.average_rate or Fraction(25)
+        self.clock = clock_for(self.rate)
+        step = int(self.clock / self.rate)
+        self._rest = decoding.with_durations(self._describe(stream, self._packets(step)), None, step)
+        self._head = list(islice(self._rest, SAMPLE_RUN))
+
+    def _packets(self, step: int) -> Iterator[av.Packet | None]:
+        with self._container:
+            for number, packet in enumerate(filter(None, self._container.demux())):
+                packet.pts = number * step
+                yield packet
+            yield None
+
+    def pictures(self, start: int | None = None, margin: int = 0) -> Iterator[Picture]:
+        return chain(self._head, self._rest)
+
+    def sample_runs(self) -> Iterator[list[Picture]]:
+        yield self._head

@@ -1,0 +1,67 @@
+"""The models that have names: those in the package, and well-known ones that are fetched from their publishers."""
+
+import shutil
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+from upreel.errors import Refused
+from upreel.files import appearing, cache_folder, checksum
+
+BUILT_IN = {"standard": "x2 luma, int8: a faithful enlargement of clean or compressed video"}
+BUILT_IN_LICENCE = "CC-BY-SA-4.0"
+TIMEOUT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Entry:
+    purpose: str
+    licence: str
+    address: str
+    sha256: str = ""  # where it is known, a download must match it
+
+
+_REAL_ESRGAN = "https://github.com/xinntao/Real-ESRGAN/releases/download"
+CATALOGUE = {
+    "realesr-general": Entry(
+        "x4 RGB: cleans and sharpens worn live action; natural at --strength 0.65",
+        "BSD-3-Clause",
+        f"{_REAL_ESRGAN}/v0.2.5.0/realesr-general-x4v3.pth",
+    ),
+    "realesr-animevideo": Entry("x4 RGB: animation", "BSD-3-Clause", f"{_REAL_ESRGAN}/v0.2.5.0/realesr-animevideov3.pth"),
+    "realesrgan-x2": Entry("x2 RGB: photographs; very heavy", "BSD-3-Clause", f"{_REAL_ESRGAN}/v0.2.1/RealESRGAN_x2plus.pth"),
+    "realesrgan-x4": Entry("x4 RGB: photographs; very heavy", "BSD-3-Clause", f"{_REAL_ESRGAN}/v0.1.0/RealESRGAN_x4plus.pth"),
+}
+
+
+def built_in_path(name: str) -> Path:
+    return Path(__file__).with_name("weights") / f"{name}.onnx"
+
+
+def fetched(name: str) -> Path:
+    """The file of a catalogue model, downloaded the first time it is asked for."""
+    entry = CATALOGUE[name]
+    path = cache_folder("downloads") / entry.address.rpartition("/")[2]
+    if not path.exists():
+        try:
+            with appearing(path) as partial:
+                with urllib.request.urlopen(entry.address, timeout=TIMEOUT_SECONDS) as reply, partial.open("wb") as file:
+                    shutil.copyfileobj(reply, file)
+                if reply.length or (entry.sha256 and checksum(partial) != entry.sha256):
+                    raise OSError("the download is incomplete or is another file")
+        except OSError as error:
+            raise Refused(f"cannot fetch {name} from {entry.address}: {error}") from None
+    return path
+
+
+def from_hub(reference: str) -> Path:
+    """The file that `hf:OWNER/REPO/FILE` names."""
+    parts = reference.removeprefix("hf:").split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise Refused(f"--model {reference} must have the form hf:OWNER/REPO/FILE")
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download("/".join(parts[:2]), parts[2], library_name="upreel"))
+    except Exception as error:  # its errors share no base class
+        raise Refused(f"cannot fetch {reference}: {str(error).strip().splitlines()[0]}") from None

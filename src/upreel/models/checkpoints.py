@@ -1,0 +1,91 @@
+"""PyTorch checkpoints become ONNX once, through spandrel, and are cached by content."""
+
+import io
+import warnings
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from upreel.errors import Refused, import_extra
+from upreel.files import appearing, cache_folder, checksum
+
+CONVERSION = 1  # part of the cache key; raise it when the export changes
+EXAMPLE_SIZE = (48, 80)  # not square, and no training size, so that no shortcut for one is traced
+
+
+def converted(path: Path) -> bytes:
+    cached = cache_folder("converted") / f"{checksum(path)}-{CONVERSION}.onnx"
+    if not cached.exists():
+        data = _export(_describe(path), path.name)
+        with appearing(cached) as partial:
+            partial.write_bytes(data)
+    return cached.read_bytes()
+
+
+def _describe(path: Path) -> Any:
+    spandrel = import_extra("spandrel", "torch", f"Reading {path.name}")
+    import safetensors.torch
+    import torch
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            # spandrel's own loader would run TorchScript, so it is given tensors alone.
+            if path.suffix.lower() == ".safetensors":
+                state = safetensors.torch.load_file(path)
+            else:
+                state = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception:
+        raise Refused(f"{path.name} is damaged, or holds code as well as weights, which is never run") from None
+    try:
+        descriptor = spandrel.ModelLoader().load_from_state_dict(state)
+    except Exception:
+        raise Refused(f"{path.name} is not a network that spandrel knows: export it to ONNX") from None
+    if not isinstance(descriptor, spandrel.ImageModelDescriptor):
+        raise Refused(f"{path.name} is not an upscaling model: it is for {descriptor.purpose.lower()}")
+    return descriptor.eval()
+
+
+def _export(descriptor: Any, name: str) -> bytes:
+    import torch
+
+    class Whole(torch.nn.Module):
+        """The descriptor's call holds any scaling that the network expects around it."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self.network = descriptor.model
+
+        def forward(self, picture: torch.Tensor) -> torch.Tensor:
+            with KeepSizesTraced():
+                return descriptor(picture)
+
+    class KeepSizesTraced(torch.overrides.TorchFunctionMode):
+        """Some networks ask `x.data` for its shape, which would freeze the example's size into the graph."""
+
+        def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+            is_data = function == torch.Tensor.data.__get__  # type: ignore[attr-defined]
+            return arguments[0] if is_data else function(*arguments, **(keywords or {}))
+
+    height, width = EXAMPLE_SIZE
+    more_width, more_height = descriptor.size_requirements.get_padding(width, height)
+    example = torch.zeros(1, descriptor.input_channels, height + more_height, width + more_width)
+    file = io.BytesIO()
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            torch.onnx.export(
+                Whole().eval(),
+                (example,),
+                file,  # type: ignore[arg-type]
+                input_names=["input"],
+                dynamic_axes={"input": {2: "height", 3: "width"}},
+                opset_version=17,
+                dynamo=False,
+            )
+    except Exception as error:
+        reason = " ".join(str(error).split())[:200]
+        raise Refused(f"{name} ({descriptor.architecture.name}) cannot be converted to ONNX: {reason}") from None
+    # A graph that works at other sizes is run at them whatever it declares. One that does not is run at this size.
+    model = onnx.load_model_from_string(file.getvalue())
+    model.graph.input[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, example.shape))
+    return model.SerializeToString()

@@ -1,0 +1,78 @@
+"""Groups a network's single operations into fused layers, so that only what a convolution reads is ever stored."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.models.formula import Formula
+from upreel.models.layers import Conv, Layer, Pointwise, Shuffle, Size
+from upreel.models.program import in_order
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """Float features. `kind` is layer, constant, conv, shuffle, or an operator of `Formula`."""
+
+    kind: str
+    inputs: tuple["Node", ...]
+    size: Size
+    channels: int
+    values: NDArray | None = None  # a constant's channels, a convolution's weights, or a shuffle's order
+    pad: tuple[int, int] = (0, 0)
+    layer: Layer | None = None
+
+
+def fuse(result: Node) -> Layer:
+    nodes = in_order([result], lambda node: node.inputs)
+    stored = {result, *(node for node in nodes if node.kind in ("layer", "shuffle"))}
+    stored |= {source for node in nodes if node.kind in ("conv", "shuffle") for source in node.inputs}
+
+    def convs_under(root: Node) -> list[Node]:
+        def inside(node: Node) -> tuple[Node, ...]:
+            return () if node.kind == "conv" else tuple(each for each in node.inputs if each not in stored)
+
+        return [node for node in in_order([root], inside) if node.kind == "conv"]
+
+    # A layer holds one convolution, and no convolution is computed twice.
+    users = Counter(conv for root in stored for conv in convs_under(root))
+    for root in list(stored):
+        convs = convs_under(root)
+        kept = max((conv for conv in convs if users[conv] == 1), key=nodes.index, default=None)
+        stored |= {conv for conv in convs if conv is not kept}
+    layers: dict[Node, Layer] = {}
+    for node in nodes:
+        if node in stored:
+            layers[node] = _layer_of(node, next(iter(convs_under(node)), None), layers)
+    return layers[result]
+
+
+def _layer_of(root: Node, conv: Node | None, layers: dict[Node, Layer]) -> Layer:
+    if root.layer is not None:
+        return root.layer
+    if root.kind == "shuffle":
+        assert root.values is not None
+        return Shuffle((layers[root.inputs[0]],), root.size, root.values)
+    inputs = [layers[source] for source in conv.inputs] if conv else []
+    constants: list[NDArray | None] = []
+
+    @cache
+    def formula(node: Node) -> Formula:
+        if node is conv:
+            return Formula("sum")
+        if node in layers:
+            inputs.append(layers[node])
+            return Formula("input", slot=len(inputs) - 1)
+        if node.kind == "constant":
+            constants.append(node.values)
+            return Formula("constant", slot=len(constants) - 1)
+        return Formula(node.kind, tuple(map(formula, node.inputs)))
+
+    tree = formula(root)
+    table = np.array(constants, np.float32).reshape(len(constants), root.channels)
+    if conv is None:
+        return Pointwise(tuple(inputs), root.size, tree, table)
+    assert conv.values is not None
+    return Conv(tuple(inputs), root.size, tree, table, len(conv.inputs), conv.values, conv.pad)

@@ -1,0 +1,40 @@
+"""From what the user typed to a model."""
+
+from pathlib import Path
+
+from upreel.errors import Refused
+from upreel.models import catalogue
+from upreel.models.checkpoints import converted
+from upreel.models.model import Model
+
+LARGEST_FILE = 2 * 1000**3
+CHECKPOINT_SUFFIXES = (".pth", ".pt", ".ckpt", ".safetensors")
+MODEL_SUFFIXES = (".onnx", *CHECKPOINT_SUFFIXES)
+
+
+def is_model_reference(text: str) -> bool:
+    is_named = text in catalogue.BUILT_IN or text in catalogue.CATALOGUE or text.startswith("hf:")
+    return is_named or text.lower().endswith(MODEL_SUFFIXES)
+
+
+def load_model(reference: str) -> Model:
+    """A built-in or catalogue name, `hf:OWNER/REPO/FILE`, or a path."""
+    if reference in catalogue.BUILT_IN:
+        return _read(catalogue.built_in_path(reference), reference)
+    if reference in catalogue.CATALOGUE:
+        return _read(catalogue.fetched(reference), reference)
+    if not is_model_reference(reference):
+        names = ", ".join([*catalogue.BUILT_IN, *catalogue.CATALOGUE])
+        raise Refused(f"unknown model {reference!r}: use {names}, or an .onnx, .pth or .safetensors file")
+    path = catalogue.from_hub(reference) if reference.startswith("hf:") else Path(reference)
+    return _read(path, path.name)
+
+
+def _read(path: Path, name: str) -> Model:
+    try:
+        if (size := path.stat().st_size) > LARGEST_FILE:
+            raise Refused(f"{name} is {size / 1e9:.1f} GB; the limit for a model file is 2 GB")
+        data = converted(path) if path.suffix.lower() in CHECKPOINT_SUFFIXES else path.read_bytes()
+    except OSError as error:
+        raise Refused(f"cannot read the model {path}: {error.strerror}") from None
+    return Model.from_bytes(data, name)

@@ -1,0 +1,76 @@
+"""A loaded model, and its layers at a given size."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import onnx
+
+from upreel.errors import Refused
+from upreel.models import layers
+from upreel.models.facts import PROBES, Facts, derive_facts
+from upreel.models.layers import Layer
+from upreel.models.lowering import lower_float, lower_integer
+from upreel.models.onnx_file import read_onnx
+from upreel.models.quantised import IntegerWeights, from_onnx
+from upreel.models.resampling import padded
+from upreel.models.trace import Untraceable, trace
+from upreel.models.views import NotLowerable
+
+SMALLEST_GRAPH_SIDE = 32  # graphs that reflect their edges fail on less
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    name: str
+    digest: str  # of the ONNX file
+    graph: onnx.ModelProto
+    facts: Facts
+    integer: list[IntegerWeights] | None  # for the int8 networks that Upreel trains
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str) -> "Model":
+        graph = read_onnx(data, name)
+        return cls(name, hashlib.sha256(data).hexdigest(), graph, derive_facts(graph, name), from_onnx(graph))
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """What keeps this graph from becoming fused layers, if anything."""
+        if self.facts.fixed_size:
+            return "a size fixed in the graph"
+        size = PROBES[self.facts.multiple]
+        planes = [layers.Source((), size, np.int16) for _ in range(self.facts.channels * self.facts.window)]
+        try:
+            self.apply(planes, fused=True)
+        except NotLowerable as error:
+            return str(error)
+        return None
+
+    def apply(self, planes: Sequence[Layer], *, fused: bool) -> list[Layer]:
+        """The layers from the window's planes of levels, frame by frame, to the enlarged planes.
+
+        Unless `fused`, the network stays whole, as a `Graph` layer.
+        """
+        facts, size = self.facts, planes[0].size
+        if self.integer:
+            return [lower_integer(self.integer, planes[0])]
+        least = facts.fixed_size or (1 if fused else SMALLEST_GRAPH_SIDE,) * 2
+        full = [max(side, smallest) + -max(side, smallest) % facts.multiple for side, smallest in zip(size, least)]
+        height, width = full
+        planes = [padded(plane, (0, 0), (height - size[0], width - size[1]), "reflect") for plane in planes]
+        if fused:
+            try:
+                results = lower_float(trace(self.graph, facts.input_shape((height, width))), planes)
+            except Untraceable as error:
+                raise Refused(f"{self.name} cannot run at {size[1]}x{size[0]} ({error})") from None
+        else:
+            large = height * facts.scale, width * facts.scale
+            floats = tuple(layers.Pack((plane,), plane.size, None) for plane in planes)
+            shape = facts.input_shape(facts.fixed_size or (height, width))
+            graph = layers.Graph(floats, large, self.graph, shape, facts.channels)
+            channels = [layers.Channel((graph,), large, index) for index in range(facts.channels)]
+            results = [layers.Unpack((channel,), large, None) for channel in channels]
+        excess = (size[0] - height) * facts.scale, (size[1] - width) * facts.scale
+        return [padded(plane, (0, 0), excess, "edge") for plane in results]

@@ -1,0 +1,177 @@
+"""A graph at one input size: its shape arithmetic is worked out, which leaves the operators that touch pixels."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper, shape_inference
+
+Shape = tuple[int, ...]
+LARGEST_FOLDED = 1 << 22  # elements; a file must not be able to ask for any amount of memory
+LARGEST_SHAPE_DATA = 64  # elements of a constant that could decide a shape
+
+
+class Untraceable(Exception):
+    """The graph cannot run at this size, or its shapes depend on the picture."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    """An ONNX node, or one of two of our own, which stand for every way of writing a pixel shuffle.
+
+    `Shuffle` has `order[channel, y, x]`, the input channel; `Unshuffle` has `picks[channel]`, a (channel, y, x).
+    """
+
+    kind: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any]
+
+
+@dataclass
+class Trace:
+    input: str
+    output: str
+    opset: int
+    operations: list[Operation] = field(default_factory=list)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    constants: dict[str, NDArray] = field(default_factory=dict)
+
+
+def trace(model: onnx.ModelProto, shape: Shape) -> Trace:
+    opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=1)
+    tracer = _Tracer(Trace(model.graph.input[0].name, model.graph.output[0].name, opset))
+    tracer.declare(tracer.trace.input, onnx.TensorProto.FLOAT, shape)
+    tracer.enter(model.graph)
+    while tracer.pending:
+        node = tracer.pending.popleft()
+        try:
+            tracer.visit(node)
+        except Exception as error:  # the file is untrusted, and ONNX's evaluator raises every kind
+            raise Untraceable(f"{node.op_type}: {' '.join(str(error).split())[:160]}") from error
+    if tracer.trace.output not in tracer.trace.shapes:
+        raise Untraceable("nothing makes its output")
+    tracer.trace.operations = _with_shuffles(tracer.trace)
+    return tracer.trace
+
+
+class _Tracer:
+    def __init__(self, result: Trace) -> None:
+        self.trace = result
+        self.types: dict[str, onnx.TypeProto] = {}
+        self.pending: deque[onnx.NodeProto] = deque()
+
+    def declare(self, name: str, element: int, shape: Shape) -> None:
+        self.types[name], self.trace.shapes[name] = helper.make_tensor_type_proto(element, shape), shape
+
+    def define(self, name: str, value: Any) -> None:
+        self.trace.constants[name] = value = np.asarray(value)
+        self.declare(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+
+    def enter(self, graph: onnx.GraphProto) -> None:
+        stored = [helper.make_node("Constant", [], [tensor.name], value=tensor) for tensor in graph.initializer]
+        self.pending.extendleft(reversed([*stored, *graph.node]))
+
+    def visit(self, node: onnx.NodeProto) -> None:
+        constants, inputs = self.trace.constants, [name for name in node.input if name]
+        attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+        is_constant = all(name in constants for name in inputs)
+        if node.op_type == "Constant" and "value" in attributes:
+            self.define(node.output[0], numpy_helper.to_array(attributes["value"]))
+        elif node.op_type == "Shape":
+            sides = self.trace.shapes[inputs[0]][attributes.get("start") : attributes.get("end")]
+            self.define(node.output[0], np.array(sides, np.int64))
+        elif node.op_type == "If" and is_constant:
+            branch = attributes["then_branch" if constants[inputs[0]].item() else "else_branch"]
+            results = zip(branch.output, node.output)
+            self.pending.extendleft(helper.make_node("Identity", [inner.name], [outer]) for inner, outer in results)
+            self.enter(branch)
+        elif node.op_type in ("Loop", "Scan"):
+            raise Untraceable("loops are not supported")
+        else:
+            is_sized = self._infer(node, inputs)
+            if is_constant and not (is_sized and prod(self.trace.shapes[node.output[0]]) > LARGEST_FOLDED):
+                self._fold(node, inputs)
+            elif not is_sized:
+                raise Untraceable("its size depends on the picture")
+            elif node.op_type == "Reshape" and len({prod(self.trace.shapes[n]) for n in (inputs[0], *node.output)}) > 1:
+                raise Untraceable("the sizes do not match")
+            else:
+                self.trace.operations.append(Operation(node.op_type, tuple(node.input), tuple(node.output), attributes))
+
+    def _infer(self, node: onnx.NodeProto, inputs: list[str]) -> bool:
+        """Declare a node's outputs, if their shapes are known."""
+        constants = self.trace.constants
+        data = {
+            name: numpy_helper.from_array(constants[name])
+            for name in inputs
+            if name in constants and constants[name].size <= LARGEST_SHAPE_DATA
+        }
+        schema = onnx.defs.get_schema(node.op_type, self.trace.opset)
+        imports = [helper.make_opsetid("", self.trace.opset)]
+        results = shape_inference.infer_node_outputs(schema, node, self.types, data, opset_imports=imports)
+        for name in filter(None, node.output):
+            tensor = results[name].tensor_type
+            if not tensor.HasField("shape") or not all(side.HasField("dim_value") for side in tensor.shape.dim):
+                return False
+            self.declare(name, tensor.elem_type, tuple(side.dim_value for side in tensor.shape.dim))
+        return True
+
+    def _fold(self, node: onnx.NodeProto, inputs: list[str]) -> None:
+        from onnx.reference import ReferenceEvaluator
+
+        evaluator = ReferenceEvaluator(node, opsets={"": self.trace.opset})
+        for name, value in zip(node.output, evaluator.run(None, {name: self.trace.constants[name] for name in inputs})):
+            self.define(name, value)
+
+
+def _with_shuffles(traced: Trace) -> list[Operation]:
+    """Replace DepthToSpace, SpaceToDepth, and Reshape-Transpose-Reshape where it amounts to one of them."""
+    uses = Counter(name for operation in traced.operations for name in operation.inputs)
+    makers = {operation.outputs[0]: operation for operation in traced.operations}
+    result: dict[str, Operation] = {}
+    for operation in traced.operations:
+        first, split, axes = operation, None, None
+        if operation.kind in ("DepthToSpace", "SpaceToDepth"):
+            split, axes = _as_transpose(operation, traced.shapes[operation.inputs[0]])
+        elif operation.kind == "Reshape":
+            middle = makers.get(operation.inputs[0], operation)
+            first = makers.get(middle.inputs[0], operation)
+            is_chain = (first.kind, middle.kind) == ("Reshape", "Transpose")
+            if is_chain and uses[first.outputs[0]] == uses[middle.outputs[0]] == 1:
+                split, axes = traced.shapes[first.outputs[0]], tuple(middle.attributes.get("perm", ()))
+        ends = traced.shapes[first.inputs[0]], traced.shapes[operation.outputs[0]]
+        if split and axes and (shuffle := _shuffle_of(*ends, split, axes)):
+            if first is not operation:
+                del result[first.outputs[0]], result[operation.inputs[0]]
+            operation = Operation(shuffle[0], first.inputs[:1], operation.outputs, shuffle[1])
+        result[operation.outputs[0]] = operation
+    return list(result.values())
+
+
+def _as_transpose(operation: Operation, shape: Shape) -> tuple[Shape, Shape]:
+    (_, channels, height, width), block = shape, operation.attributes["blocksize"]
+    if operation.kind == "SpaceToDepth":
+        return (1, channels, height // block, block, width // block, block), (0, 3, 5, 1, 2, 4)
+    if operation.attributes.get("mode") == b"CRD":
+        return (1, channels // block**2, block, block, height, width), (0, 1, 4, 2, 5, 3)
+    return (1, block, block, channels // block**2, height, width), (0, 3, 4, 1, 5, 2)
+
+
+def _shuffle_of(before: Shape, after: Shape, split: Shape, axes: Shape) -> tuple[str, dict[str, Any]] | None:
+    if (len(before), len(split), len(after), before[0], split[0], after[0], axes[0]) != (4, 6, 4, 1, 1, 1, 0):
+        return None
+    if (axes[2], axes[4]) == (4, 5) and split[4:] == before[2:]:
+        order = np.arange(before[1]).reshape(split[1:4]).transpose([axis - 1 for axis in axes[1::2]])
+        channels, rows, columns = order.shape
+        if rows == columns and after[1:] == (channels, before[2] * rows, before[3] * rows):
+            return "Shuffle", {"order": order}
+    if axes[4:] == (2, 4) and split[2::2] == after[2:] and split[1] == before[1] and split[3] == split[5]:
+        picks = np.moveaxis(np.indices(split[1::2]), 0, -1).transpose([*(axis // 2 for axis in axes[1:4]), 3])
+        if before[2:] == (after[2] * split[3], after[3] * split[3]):
+            return "Unshuffle", {"picks": picks.reshape(-1, 3)}
+    return None
