@@ -22,3 +22,10 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise Refused(f'{purpose} needs {error.name}: run pip install ".[{extra}]" in Upreel\'s folder') from error
+
+
+def as_upreel_error(error: Exception) -> UpreelError:
+    """Anything else is a fault in Upreel, and is still reported on one line."""
+    if isinstance(error, UpreelError):
+        return error
+    return UpreelError(f"unexpected {type(error).__name__}: {' '.join(str(error).split())}")

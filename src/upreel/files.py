@@ -9,6 +9,8 @@ from pathlib import Path
 
 import platformdirs
 
+PARTIALS = ".*.partial"
+
 
 def sync(path: Path) -> None:
     """Put a file's bytes on the disk, so that a rename after this cannot outlive them."""
@@ -16,10 +18,15 @@ def sync(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def partial_name(folder: Path) -> Path:
+    """A name that no other writer has, for a file that is not yet whole."""
+    return folder / PARTIALS.replace("*", secrets.token_hex(8))
+
+
 @contextmanager
 def appearing(path: Path) -> Iterator[Path]:
     """Give a name to write to, which becomes `path` if the block succeeds. Safe under concurrent writers."""
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    partial = partial_name(path.parent)
     try:
         yield partial
         sync(partial)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from concurrent.futures import Executor, Future
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,12 +27,6 @@ class Engine(ABC):
     def tiles(self, threads: int, *, at_any_cost: bool) -> list[Tile]:
         """How to share one frame among threads. Unless `at_any_cost`, only where little is computed twice."""
         return [WHOLE]
-
-    def submit(
-        self, pool: Executor, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tiles: Sequence[Tile]
-    ) -> list[Future[None]]:
-        """Start a frame. It is collected by waiting on the futures."""
-        return [pool.submit(self.run, inputs, outputs, tile) for tile in tiles]
 
     def __call__(self, *inputs: NDArray) -> list[NDArray]:
         outputs = [self.new_tensor(layer) for layer in self.program.outputs]

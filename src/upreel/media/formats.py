@@ -1,6 +1,7 @@
 """What the samples of a picture mean, and how they lie in planes."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal
@@ -77,6 +78,17 @@ class PictureFormat:
     def sited(self, location: str) -> "PictureFormat":
         vertical, horizontal = (Fraction(share) * (step - 1) for share, step in zip(SITINGS[location], self.subsampling))
         return replace(self, siting=(vertical, horizontal))
+
+    def cropped(self, planes: Sequence[NDArray], rows: range, columns: range) -> tuple["PictureFormat", list[NDArray]]:
+        """A part of a picture, as views. It may start between chroma samples, which moves their siting."""
+        offsets = [span.start % step for span, step in zip((rows, columns), self.subsampling)]
+        vertical, horizontal = (first - offset for first, offset in zip(self.siting, offsets))
+        part = replace(self, width=len(columns), height=len(rows), siting=(vertical, horizontal))
+        steps = [(1, 1), self.subsampling, self.subsampling][: self.colours] + [(1, 1)]
+        return part, [
+            plane[rows.start // down :, columns.start // across :][:height, :width]
+            for plane, (down, across), (height, width) in zip(planes, steps, part.plane_sizes)
+        ]
 
 
 def planar_name(pixel_format: str) -> str:

@@ -1,6 +1,8 @@
 """Where a source is, and how FFmpeg opens it. A file's name is never read as a protocol or as a pattern."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
@@ -34,6 +36,12 @@ class Location:
             raise Refused(f"{self.name} is not a video or a picture, or its header is missing or damaged") from None
         except av.FFmpegError as error:
             raise Refused(f"cannot read {self.name}: {error.strerror}") from None
+
+
+def packets_of(container: av.container.InputContainer, *streams: av.stream.Stream) -> Iterator[av.Packet]:
+    """The packets that hold data, up to the end of the file or the place where it stops making sense."""
+    with suppress(av.InvalidDataError):
+        yield from (packet for packet in container.demux(*streams) if packet.size)
 
 
 def is_url(text: str) -> bool:

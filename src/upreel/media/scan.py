@@ -39,6 +39,7 @@ class Scan:
     picture_shifts: NDArray  # in the picture's time base, for each of those packets
     shifts: Shifts
     counts: dict[int, int]  # of packets, by stream
+    other_bytes: int  # in every other stream
     fingerprint: str
     is_cut_short: bool
 
@@ -54,7 +55,7 @@ class _Stretch:
 
 
 def scan(location: Location, picture: int) -> Scan:
-    rows, digest, is_cut_short = array("q"), hashlib.sha256(), False
+    rows, digest, other_bytes, is_cut_short = array("q"), hashlib.sha256(), 0, False
     with location.open() as container:
         may_jump = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
         bases = {stream.index: stream.time_base or Fraction(1) for stream in container.streams}
@@ -63,15 +64,15 @@ def scan(location: Location, picture: int) -> Scan:
         counts = dict.fromkeys(bases, 0)
         digest.update(container.streams[picture].codec_context.extradata or b"")
         try:
-            for number, packet in enumerate(container.demux()):
-                if not packet.size:
-                    continue
+            for number, packet in enumerate(packet for packet in container.demux() if packet.size):
                 index = packet.stream_index
                 if index == picture:
                     times = (MISSING if time is None else time for time in (packet.pts, packet.dts))
                     position = -1 if packet.pos is None else packet.pos
                     crc = zlib.crc32(packet)  # type: ignore[arg-type]
                     rows.extend((*times, packet.duration or 0, position, crc, packet.is_keyframe, packet.is_discard))
+                else:
+                    other_bytes += packet.size
                 if may_jump and index in dense and packet.dts is not None:
                     _follow(stretches[index], packet, number, counts[index])
                 counts[index] += 1
@@ -86,7 +87,7 @@ def scan(location: Location, picture: int) -> Scan:
     ticks = np.array([round(seconds / bases[picture]) for seconds in shifts.seconds])
     firsts = [stretch.count for stretch in stretches[picture][1:]]
     picture_shifts = ticks[np.searchsorted(firsts, np.arange(len(packets)), side="right")]
-    return Scan(packets, picture_shifts, shifts, counts, digest.hexdigest(), is_cut_short)
+    return Scan(packets, picture_shifts, shifts, counts, other_bytes, digest.hexdigest(), is_cut_short)
 
 
 def _follow(stretches: list[_Stretch], packet: av.Packet, number: int, count: int) -> None:

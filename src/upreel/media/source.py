@@ -1,5 +1,6 @@
 """A video to read pictures from: a scanned file, which can be read from any time, or a pipe, which is read once."""
 
+import secrets
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from upreel.errors import Refused
 from upreel.media import decoding
 from upreel.media.decoding import Traits
 from upreel.media.formats import UNSPECIFIED
-from upreel.media.location import Location
+from upreel.media.location import Location, packets_of
 from upreel.media.picture import Picture, check_size
 from upreel.media.scan import MISSING, scan
 from upreel.media.timeline import clock_for, timeline_of
@@ -37,6 +38,8 @@ class Source(ABC):
     clock: int
     rate: Fraction
     is_steady: bool = True
+    is_still: bool = False
+    fingerprint: str  # changes whenever the pictures may have
     traits: Traits
     first: Picture
     side_data: dict[str, bytes]  # of the first frame, by FFmpeg's name for each kind
@@ -97,18 +100,17 @@ class FileSource(Source):
                 if each.start_time is not None and each.time_base
             ]
             self._has_side_alpha = stream.metadata.get("alpha_mode", stream.metadata.get("ALPHA_MODE")) == "1"
-            self._describe(stream, chain(filter(None, container.demux(stream)), [None]))
+            self._describe(stream, chain(packets_of(container, stream), [None]))
         self.scan = scan(location, self.index)
         self.timeline = timeline_of(self.scan, self._base, claims)
         self.clock, self.rate, self.is_steady = self.timeline.clock, self.timeline.rate, self.timeline.is_steady
         self.origin = min([*starts, Fraction(int(self.timeline.times[0]), self.clock)])
+        is_image = self.container_format == "image2" or self.container_format.endswith(("_pipe", "gif", "apng"))
+        self.is_still = is_image and len(self.scan.packets) == 1
+        first = self.first
+        self.fingerprint = f"{self.scan.fingerprint} {first.format} {first.pixel_aspect} {self.traits} {self.clock} {self.rate}"
         if self._has_side_alpha:
             self.first = next(self.pictures())
-
-    @property
-    def is_still(self) -> bool:
-        is_image = self.container_format == "image2" or self.container_format.endswith(("_pipe", "gif", "apng"))
-        return is_image and len(self.scan.packets) == 1
 
     @cached_property
     def keyframes(self) -> np.ndarray:
@@ -158,7 +160,7 @@ class FileSource(Source):
         for may_seek in (True, False) if first else (False,):
             with self.location.open() as container:
                 stream = container.streams[self.index]
-                packets = self._numbered(container, stream, first) if may_seek else _counted(container, stream)
+                packets = self._numbered(container, stream, first) if may_seek else enumerate(packets_of(container, stream))
                 has_started = False
                 for number, packet in packets:
                     if first <= number < len(self.scan.packets):
@@ -179,27 +181,20 @@ class FileSource(Source):
             container.seek(target - round(1 / self._base), stream=stream)
         except av.FFmpegError:
             return
-        packets = _counted(container, stream)
-        for _, packet in islice(packets, 8):
+        packets = packets_of(container, stream)
+        for packet in islice(packets, 8):
             (matches,) = np.nonzero((known["pos"] == packet.pos) & (known["crc"] == zlib.crc32(packet)))  # type: ignore[arg-type]
             if len(matches) == 1:
                 if matches[0] <= first:
-                    yield from enumerate(chain([packet], (later for _, later in packets)), int(matches[0]))
+                    yield from enumerate(chain([packet], packets), int(matches[0]))
                 return
-
-
-def _counted(container: av.container.InputContainer, stream: av.stream.Stream) -> Iterator[tuple[int, av.Packet]]:
-    try:
-        yield from enumerate(packet for packet in container.demux(stream) if packet.size)
-    except av.InvalidDataError:  # where the scan ended too
-        return
 
 
 class PipeSource(Source):
     """Y4M from a pipe. Its first pictures are kept, to serve as samples as well."""
 
     def __init__(self, pipe: BinaryIO, name: str) -> None:
-        self.name = name
+        self.name, self.fingerprint = name, secrets.token_hex()
         try:
             self._container = av.open(pipe, "r", "yuv4mpegpipe")
         except av.FFmpegError:
@@ -213,7 +208,7 @@ class PipeSource(Source):
 
     def _packets(self, step: int) -> Iterator[av.Packet | None]:
         with self._container:
-            for number, packet in enumerate(filter(None, self._container.demux())):
+            for number, packet in enumerate(packets_of(self._container)):
                 packet.pts = number * step
                 yield packet
             yield None

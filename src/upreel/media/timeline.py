@@ -39,7 +39,7 @@ def timeline_of(scanned: Scan, base: Fraction, claimed_rates: Iterable[Fraction 
     order = np.argsort(stamps, kind="stable")
     last_duration = float(scanned.packets["duration"][is_shown][order[-1]] * base)
     seconds = _without_pulldown(_parted(stamps[order] * float(base)))
-    tolerance = min(float(base), 0.001) * 1.01 + 2e-5
+    tolerance = min(float(base), 0.001) * 1.01 + 1e-4
     rate = _steady_rate(seconds, claims, tolerance)
     is_steady = rate is not None
     if rate:

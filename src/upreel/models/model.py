@@ -1,5 +1,6 @@
 """A loaded model, and its layers at a given size."""
 
+import copy
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from upreel.models.facts import PROBES, Facts, derive_facts
 from upreel.models.layers import Layer
 from upreel.models.lowering import lower_float, lower_integer
 from upreel.models.onnx_file import read_onnx
-from upreel.models.quantised import IntegerWeights, from_onnx
+from upreel.models.quantised import IntegerWeights, from_onnx, to_onnx
 from upreel.models.resampling import padded
 from upreel.models.trace import Untraceable, trace
 from upreel.models.views import NotLowerable
@@ -47,6 +48,18 @@ class Model:
         except NotLowerable as error:
             return str(error)
         return None
+
+    def exported(self) -> bytes:
+        """Plain float ONNX, with a free size unless the graph has only one."""
+        if self.integer:
+            return to_onnx(self.integer, quantised=False).SerializeToString()
+        graph, (*leading, _, _) = copy.deepcopy(self.graph), self.facts.input_shape((0, 0))
+        shape = [*leading, *(self.facts.fixed_size or ("height", "width"))]
+        graph.graph.input[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape))
+        large = [1, self.facts.channels, "output_height", "output_width"]
+        if len(graph.graph.output[0].type.tensor_type.shape.dim) == len(large):
+            graph.graph.output[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, large))
+        return graph.SerializeToString()
 
     def apply(self, planes: Sequence[Layer], *, fused: bool) -> list[Layer]:
         """The layers from the window's planes of levels, frame by frame, to the enlarged planes.

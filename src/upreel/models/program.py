@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from upreel.models.layers import Layer, Size
+from upreel.models.layers import Channel, Layer, Size
 
 Node = TypeVar("Node")
 
@@ -55,6 +55,9 @@ class Program:
     def between(cls, inputs: Sequence[Layer], outputs: Sequence[Layer]) -> "Program":
         """The layers that make `outputs` from `inputs`."""
         layers = in_order(outputs, lambda layer: () if layer in inputs else layer.inputs)
+        # A graph's channels follow it directly, so that one range of layers holds all that its runtime does.
+        places = {layer: index for index, layer in enumerate(layers)}
+        layers.sort(key=lambda layer: places[layer.inputs[0] if isinstance(layer, Channel) else layer])
         return cls(tuple(layer for layer in layers if layer not in inputs), tuple(inputs), tuple(outputs))
 
     def stage(self, start: int, stop: int) -> "Program":

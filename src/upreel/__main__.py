@@ -1,0 +1,3 @@
+from upreel.cli import main
+
+main()

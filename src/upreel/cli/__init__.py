@@ -1,0 +1,46 @@
+"""The command line. It parses and displays, and imports the rest only when a command runs."""
+
+import os
+import sys
+
+import typer
+
+from upreel.cli import looking, models, upscaling
+from upreel.errors import as_upreel_error
+
+INTERRUPTED = 130
+
+app = typer.Typer(
+    name="upreel",
+    help="Upscale SD and HD video to 4K and 8K with neural networks.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (upscaling.upscale, looking.preview, looking.inspect, looking.compare, upscaling.demo, models.train):
+    app.command()(command)
+app.add_typer(models.app, name="models")
+
+
+def main() -> None:
+    try:
+        status = app(standalone_mode=False)
+    except (KeyboardInterrupt, typer.Abort):
+        status = INTERRUPTED
+    except Exception as error:
+        if os.environ.get("UPREEL_TRACEBACK"):
+            raise
+        if hasattr(error, "format_message"):  # the parser's own
+            message, status = error.format_message(), 2
+        else:
+            message, status = str(error := as_upreel_error(error)), error.exit_status
+        print(message if message.startswith("Usage") else f"upreel: {message}", file=sys.stderr)
+    if status == INTERRUPTED:
+        print("upreel: interrupted; the same command resumes", file=sys.stderr)
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:  # already reported, and Python would report it again on its way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

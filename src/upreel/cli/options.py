@@ -1,0 +1,71 @@
+"""Gives commands the fields of `Settings` as options, so that each is declared once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Annotated, Any
+
+import typer
+
+from upreel.settings import CHOICES, Settings
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON on standard output.")]
+
+# Name: its type on the command line, the word that stands for its value, and its help.
+OPTIONS: dict[str, tuple[Any, str, str]] = {
+    "to": (str, "1080p|4k|8k|WxH", "Fit inside this box, turned for portrait video, with square pixels. Default: 4k."),
+    "scale": (float, "N", "Multiply the size instead."),
+    "model": (str, "NAME|PATH|hf:REPO/FILE", "A name from `upreel models list`, or an .onnx, .pth or .safetensors file."),
+    "clean": (str, "MODEL", "An x1 model to run before the upscaler."),
+    "strength": (float, "0..1", "Blend the model's result with plain resampling."),
+    "passes": (int, "N", "How often the model runs. Default: once, or for a built-in model, as often as pays."),
+    "no_color_lock": (bool, "", "Let an outside model change broad colour and brightness."),
+    "no_reuse": (bool, "", "Compute a frame even if its input equals that of the frame before."),
+    "precision": (str, "", "auto takes the fastest that stays 55 dB from fp32 on this video."),
+    "device": (str, "", "Where the model runs."),
+    "engine": (str, "", "A named engine is used or refused, never swapped."),
+    "codec": (str, "", "Default: h264; hevc above 4K, for HDR and for 10 bits; a master's own kind for a master."),
+    "crf": (float, "N", "Constant quality; lower is better."),
+    "bitrate": (str, "RATE", "Average bit rate, such as 40M."),
+    "preset": (str, "NAME", "The encoder's speed preset."),
+    "pix_fmt": (str, "NAME", "The output's pixel format, by FFmpeg's name."),
+    "encoder_option": (list[str], "K=V", "An FFmpeg option for the encoder. May be repeated."),
+    "deinterlace": (str, "", "auto decides for each stretch; video gives a frame a field; film undoes 3:2 pulldown."),
+    "field_order": (str, "", "Which field is shown first."),
+    "frame_rate": (str, "RATE", "The rate of an image sequence."),
+    "start": (str, "TIME", "Skip this much, in seconds or as H:MM:SS."),
+    "duration": (str, "TIME", "Stop after this much."),
+    "salvage": (bool, "", "Accept a source that is cut short or badly damaged."),
+    "chunk_seconds": (float, "S", "How much video is saved at a time, and so the most that a crash can cost."),
+    "work_dir": (str, "DIR", "Where chunks are kept. Default: beside the output."),
+    "overwrite": (bool, "", "Replace an output that exists."),
+}
+
+
+def with_settings(*leaving_out: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Replace a command's `settings` parameter with an option for each field."""
+    defaults = {field.name: field.default for field in fields(Settings) if field.name not in leaving_out}
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def wrapper(**values: Any) -> Any:
+            given = {name: value for name in defaults if (value := values.pop(name)) is not None}
+            return command(**values, settings=Settings(**given))
+
+        own = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
+        parameters = [*own, *(_parameter(name, default) for name, default in defaults.items())]
+        parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in parameters]
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+        return wrapper
+
+    return decorate
+
+
+def _parameter(name: str, default: Any) -> inspect.Parameter:
+    kind, word, text = OPTIONS[name]
+    word = word or "|".join(filter(None, CHOICES.get(name, ())))
+    option = typer.Option(f"--{name.replace('_', '-')}", metavar=word or None, help=text)
+    default = None if default == () else default
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])

@@ -1,0 +1,1 @@
+"""A job: plan, run the chunks, join and verify."""

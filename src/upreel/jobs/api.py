@@ -1,0 +1,126 @@
+"""The Python interface."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any, TypeVar
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.engines.backend import usable_cores
+from upreel.engines.frames import FrameUpscaler, Pending
+from upreel.errors import Refused
+from upreel.jobs.batch import single_output
+from upreel.jobs.job import run_job
+from upreel.jobs.report import Report
+from upreel.jobs.treatment import Models
+from upreel.media.codecs import enlarged_colour
+from upreel.media.formats import BT709, RGB, Colour, PictureFormat, as_planar, format_of, new_frame, planes_of
+from upreel.media.framing import Framing, output_size
+from upreel.media.picture import Orientation, Picture, check_size
+from upreel.settings import Settings
+
+Image = TypeVar("Image", NDArray, av.VideoFrame)
+PathLike = str | os.PathLike[str]
+
+
+def upscale(source: PathLike, output: PathLike | None = None, **options: Any) -> Report:
+    """Upscale one video, still or sequence. The options are those of `upreel upscale`, with underscores.
+
+    Raises `Refused` for an input or option that cannot be used, and `UpreelError` for a failure while running.
+    """
+    settings, text = Settings.of(options), os.fspath(source)
+    destination = single_output(text, None if output is None else os.fspath(output), settings)
+    return run_job(text, destination, settings, Models(settings), lambda *_: None)
+
+
+class Upscaler:
+    """Maps NumPy arrays or PyAV frames to larger ones, by the model's own scale unless `to` or `scale` is given.
+
+    An array is `[height, width]` grey or `[height, width, 1, 3 or 4]` grey, RGB or RGBA, as uint8, uint16, or floats
+    in 0..1, and comes back in the same form. A frame comes back planar and upright, with its time and colour tags.
+    """
+
+    def __init__(self, model: PathLike = "auto", **options: Any) -> None:
+        settings = Settings.of({**options, "model": model})
+        self._models = Models(settings)
+        scale = self._models.model.facts.scale ** (settings.passes or 1)
+        self._settings = replace(settings, scale=scale) if settings.to is None and settings.scale is None else settings
+        self._upscalers: dict[tuple, FrameUpscaler] = {}
+
+    def __call__(self, image: Image) -> Image:
+        """One picture, shared among all cores."""
+        return next(self._run([image], is_streaming=False))
+
+    def stream(self, images: Iterable[Image]) -> Iterator[Image]:
+        """The pictures of a video, in order. This is faster, and gives a multi-frame model each one's neighbours."""
+        return self._run(images, is_streaming=True)
+
+    def _run(self, images: Iterable[Image], *, is_streaming: bool) -> Iterator[Image]:
+        given: deque[Image] = deque()
+
+        def pictures() -> Iterator[Picture]:
+            for image in images:
+                given.append(image)
+                yield _picture_of(image)
+
+        def result(pending: Pending) -> Any:
+            return _like(given.popleft(), pending.collect())
+
+        stream = pictures()
+        if (first := next(stream, None)) is None:
+            return
+        upscaler, started = self._upscaler_for(first, is_streaming), deque[Pending]()
+        for pending in upscaler.stream(chain([first], stream), reuse=False):
+            started.append(pending)
+            if len(started) > upscaler.frames_at_once:
+                yield result(started.popleft())
+        yield from map(result, started)
+
+    def _upscaler_for(self, first: Picture, is_streaming: bool) -> FrameUpscaler:
+        source, settings = first.shown_format, self._settings
+        if (source, is_streaming) not in self._upscalers:
+            if len(self._upscalers) > 3:
+                del self._upscalers[next(iter(self._upscalers))]
+            width, height = output_size(first, settings.box, settings.scale, (1, 1))
+            colour = enlarged_colour(source, width, height)
+            target = replace(first.format, width=width, height=height, colour=colour).sited("left")
+            treatment = self._models.treatment(source, target)
+            backend, _ = self._models.backend(treatment, lambda: [first])
+            self._upscalers[source, is_streaming] = FrameUpscaler(
+                treatment, backend, Framing(width, height, (1, 1)), target, usable_cores(), is_streaming=is_streaming
+            )
+        return self._upscalers[source, is_streaming]
+
+
+def _picture_of(image: NDArray | av.VideoFrame) -> Picture:
+    if isinstance(image, av.VideoFrame):
+        check_size(image.width, image.height)
+        return Picture(as_planar(image), format_of(image), orientation=Orientation.of(image))
+    is_array = isinstance(image, np.ndarray) and image.ndim in (2, 3) and image.size
+    if not is_array or np.atleast_3d(image).shape[2] not in (1, 3, 4) or image.dtype.char not in "BHefd":
+        what = f"{image.dtype} {list(image.shape)}" if isinstance(image, np.ndarray) else type(image).__name__
+        raise Refused(f"cannot upscale {what}: give [height, width] or [height, width, 1|3|4] as uint8, uint16 or floats")
+    samples = np.atleast_3d(np.rint(image.astype(np.float32).clip(0, 1) * 65535) if image.dtype.kind == "f" else image)
+    height, width, channels = samples.shape
+    check_size(width, height)
+    colour, depth = Colour(BT709 if channels == 1 else RGB, True), 8 if image.dtype == np.uint8 else 16
+    layout = PictureFormat(width, height, "gray" if channels == 1 else "rgb", depth, colour, has_alpha=channels == 4)
+    frame = new_frame(layout)
+    for index, plane in enumerate(planes_of(frame)):
+        plane[...] = samples[..., index]
+    return Picture(frame, layout)
+
+
+def _like(image: NDArray | av.VideoFrame, frame: av.VideoFrame) -> NDArray | av.VideoFrame:
+    if isinstance(image, av.VideoFrame):
+        frame.pts, frame.duration = image.pts, image.duration
+        if image.time_base:
+            frame.time_base = image.time_base
+        return frame
+    samples = np.dstack(planes_of(frame)).reshape(frame.height, frame.width, *image.shape[2:])
+    return (samples / np.float32(65535)).astype(image.dtype) if image.dtype.kind == "f" else samples

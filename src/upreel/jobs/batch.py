@@ -1,0 +1,123 @@
+"""Many inputs in one run: which files they are, what their outputs are called, and what became of each."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+from upreel.errors import Refused, UpreelError, as_upreel_error
+from upreel.jobs.destination import STANDARD_STREAM, Destination
+from upreel.jobs.job import Progress, run_job
+from upreel.jobs.report import Report
+from upreel.jobs.treatment import Models
+from upreel.media.codecs import SUFFIXES
+from upreel.media.location import NUMBER, is_sequence, is_url
+from upreel.settings import Settings
+
+MEDIA_SUFFIXES = {
+    *SUFFIXES,
+    *(".3g2", ".3gp", ".asf", ".avi", ".bmp", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264", ".h265", ".hevc"),
+    *(".ivf", ".m2t", ".m2ts", ".m2v", ".mod", ".mpeg", ".mpg", ".mts", ".nut", ".ogv", ".qt", ".rm", ".rmvb"),
+    *(".tod", ".vob", ".webp", ".wmv", ".wtv"),
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one input: a report, an error, or the finished output for which it was skipped."""
+
+    input: str
+    report: Report | None = None
+    error: UpreelError | None = None
+    skipped_for: Path | None = None
+
+
+def is_batch(inputs: Sequence[str]) -> bool:
+    return len(inputs) > 1 or Path(inputs[0]).is_dir()
+
+
+def _is_folder(output: str) -> bool:
+    return output.endswith(("/", "\\")) or Path(output).is_dir()
+
+
+def _default_stem(text: str, folder: Path | None, label: str, *, with_suffix: bool = False) -> Path:
+    """An output's path without its suffix: beside its input, unless a folder is named."""
+    path = Path(PurePosixPath(urlsplit(text).path).name or "video") if is_url(text) else Path(text)
+    name = NUMBER.sub("", path.stem).rstrip("._-") or "sequence" if is_sequence(path) else path.stem
+    return (folder or path.parent) / f"{name}{path.suffix.replace('.', '_') if with_suffix else ''}_{label}"
+
+
+def single_output(text: str, output: str | None, settings: Settings) -> Destination | Path:
+    if output is not None and not _is_folder(output):
+        return Destination.of(output)
+    if text == STANDARD_STREAM:
+        raise Refused("standard input has no name to give the output: name one with -o")
+    return _default_stem(text, _made(Path(output)) if output else None, settings.label)
+
+
+def _made(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Refused(f"cannot make the folder {folder}: {error.strerror}") from None
+    return folder
+
+
+def _files_in(folder: Path, output: Path | None, label: str) -> list[Path]:
+    """The videos and stills below a folder, leaving out hidden ones and what an earlier run made from them."""
+    files = [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.suffix.lower() in MEDIA_SUFFIXES
+        and path.is_file()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+    if output and output.resolve() != folder.resolve() and output.resolve().is_relative_to(folder.resolve()):
+        files = [path for path in files if not path.resolve().is_relative_to(output.resolve())]
+    made = {_default_stem(str(path), None, label, with_suffix=each) for path in files for each in (False, True)}
+    return [path for path in files if path.with_suffix("") not in made]
+
+
+def listed(inputs: Sequence[str], output: str | None, settings: Settings) -> list[tuple[str, Path]]:
+    """Each input with its output's path, less the suffix. A folder's own folders are kept under `output`."""
+    if STANDARD_STREAM in (*inputs, output) or (output and Path(output).suffix.lower() in SUFFIXES and not _is_folder(output)):
+        raise Refused("several inputs, or a folder, need files as inputs and a folder as -o")
+    root = Path(output) if output else None
+    found: dict[str, Path | None] = {}
+    for text in inputs:
+        if Path(text).is_dir():
+            files = _files_in(Path(text), root, settings.label)
+            found |= {str(path): root and root / path.parent.relative_to(text) for path in files}
+        else:
+            found[text] = root
+    if not found:
+        raise Refused(f"there is no video or picture in {', '.join(inputs)}")
+    uses = Counter(_default_stem(text, folder, settings.label) for text, folder in found.items())
+    jobs = [
+        (text, _default_stem(text, folder, settings.label, with_suffix=uses[_default_stem(text, folder, settings.label)] > 1))
+        for text, folder in found.items()
+    ]
+    owners: dict[Path, str] = {}
+    for text, stem in jobs:
+        if owners.setdefault(stem, text) != text:
+            raise Refused(f"{owners[stem]} and {text} would have the same output: upscale them to different folders")
+    return jobs
+
+
+def run_batch(
+    jobs: Sequence[tuple[str, Path]], settings: Settings, progress_of: Callable[[str], Progress]
+) -> Iterator[Outcome]:
+    """One bad file does not stop the rest. An output only ever appears whole, so one that exists is finished."""
+    models = Models(settings)
+    for text, stem in jobs:
+        finished = next((path for suffix in SUFFIXES if (path := Path(f"{stem}{suffix}")).exists()), None)
+        if finished and not settings.overwrite:
+            yield Outcome(text, skipped_for=finished)
+            continue
+        try:
+            _made(stem.parent)
+            outcome = Outcome(text, report=run_job(text, stem, settings, models, progress_of(text)))
+        except Exception as error:
+            outcome = Outcome(text, error=as_upreel_error(error))
+        yield outcome

@@ -1,0 +1,60 @@
+"""Where a job's result goes, and the checks that it can go there without harm."""
+
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from upreel.errors import Refused
+from upreel.media.codecs import SUFFIXES
+from upreel.media.location import NUMBER, is_url, numbered, numbers_of
+
+STANDARD_STREAM = "-"
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A file, a numbered sequence of stills, or with no path, standard output."""
+
+    path: Path | None
+    is_sequence: bool = False
+
+    @classmethod
+    def of(cls, text: str) -> "Destination":
+        if text == STANDARD_STREAM:
+            return cls(None)
+        path = Path(text)
+        if is_url(text) or path.suffix.lower() not in SUFFIXES:
+            raise Refused(f"cannot write {text}: name a folder, or a file that ends in {', '.join(SUFFIXES)}")
+        is_still = path.suffix.lower() in (".png", ".tif", ".tiff", ".dpx", ".jpg", ".jpeg")
+        return cls(path, is_still and len(NUMBER.findall(path.name)) == 1)
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix.lower() if self.path else ".y4m"
+
+    def __str__(self) -> str:
+        return str(self.path or STANDARD_STREAM)
+
+    def existing(self) -> list[Path]:
+        if self.path and self.is_sequence:
+            return [numbered(self.path, number) for number in numbers_of(self.path)]
+        return [self.path] if self.path and os.path.lexists(self.path) else []
+
+    def check_writable(self, source: Path | None) -> None:
+        if self.path is None:
+            return
+        try:
+            tempfile.TemporaryFile(dir=self.path.parent).close()
+            is_folder = self.path.is_dir()
+        except OSError as error:
+            raise Refused(f"cannot write {self.path}: {error.strerror}") from None
+        if is_folder:
+            raise Refused(f"cannot write {self.path}: it is a folder")
+        are_files = source and source.exists() and self.path.exists()
+        if source and (source.resolve() == self.path.resolve() or (are_files and source.samefile(self.path))):
+            raise Refused(f"the output {self.path} is the input itself: choose another name")
+
+    def check_free(self, *, overwrite: bool) -> None:
+        if (existing := self.existing()) and not overwrite:
+            raise Refused(f"{existing[0]} exists: choose another name, or replace it with --overwrite")

@@ -1,0 +1,177 @@
+"""One source to one output."""
+
+import errno
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import BinaryIO
+
+import av
+
+from upreel.engines.gate import LEAST_DECIBELS
+from upreel.errors import Refused, UpreelError
+from upreel.files import partial_name
+from upreel.jobs.destination import Destination
+from upreel.jobs.joining import join_stills, join_video, publish
+from upreel.jobs.journal import Journal
+from upreel.jobs.plan import Plan, make_plan
+from upreel.jobs.report import Report
+from upreel.jobs.running import Tally, run_chunks, write_y4m
+from upreel.jobs.sources import opened
+from upreel.jobs.treatment import Models
+from upreel.jobs.workspace import Workspace, workspace
+from upreel.settings import Settings
+
+MOST_DAMAGE = 0.05  # of the frames, beyond the first few
+FEW_PACKETS = 10
+
+Progress = Callable[[int, int | None, int], object]  # frames done, of how many if known, and how many were saved ones
+
+
+def run_job(text: str, output: Destination | Path, settings: Settings, models: Models, progress: Progress) -> Report:
+    """A `Path` as the output lacks its suffix, which is then chosen to hold everything."""
+    started = time.perf_counter()
+    named = output if isinstance(output, Destination) else None
+    if named:
+        _check(named, text, settings)
+    with explained(), opened(text, settings) as source:
+        plan = make_plan(source, named, settings, models)
+        destination = named or Destination(Path(f"{output}{plan.delivery.suffix}"))
+        if not named:
+            _check(destination, text, settings)
+        job = _Job(plan, destination, settings, progress)
+        job.run()
+    return job.report(text, time.perf_counter() - started)
+
+
+def _check(destination: Destination, source: str, settings: Settings) -> None:
+    destination.check_writable(Path(source))
+    if not destination.is_sequence:  # whose first files may be this job's own, from an interrupted join
+        destination.check_free(overwrite=settings.overwrite)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """The one place where the system's and FFmpeg's errors become Upreel's."""
+    try:
+        yield
+    except (OSError, av.FFmpegError) as error:
+        if error.errno == errno.EPIPE:
+            raise UpreelError("the program reading the output closed it") from error
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise UpreelError("the disk is full: make room, and run the same command again to resume") from error
+        raise UpreelError(f"{error.strerror or error}" + (f": {error.filename}" if error.filename else "")) from error
+    except MemoryError as error:
+        raise UpreelError("there is not enough memory; finished chunks are kept") from error
+
+
+class _Job:
+    def __init__(self, plan: Plan, destination: Destination, settings: Settings, progress: Progress) -> None:
+        self.plan, self.destination, self.settings = plan, destination, settings
+        self.tally = Tally(lambda: progress(self.saved_frames + self.tally.frames, plan.frames, self.saved_frames))
+        self.notes = list(plan.notes)
+        self.saved_frames = self.reused = self.damaged = 0
+
+    def run(self) -> None:
+        path, settings = self.destination.path, self.settings
+        if path is None:
+            self._write_y4m(sys.stdout.buffer)
+            return
+        with workspace(path, Path(settings.work_dir) if settings.work_dir else None) as space:
+            journal = Journal(space.chunks, self.plan.key)
+            if not (self.destination.is_sequence and journal.has(self.plan.chunks[-1].number)):
+                self.destination.check_free(overwrite=settings.overwrite)
+            self._make(space, journal, partial_name(space.beside))
+            space.clear()
+
+    def _make(self, space: Workspace, journal: Journal, made: Path) -> None:
+        plan, overwrite = self.plan, self.settings.overwrite
+        assert self.destination.path
+        if plan.delivery.encoding.codec == "y4m":
+            self._check_space([(space.beside, 1)])
+            with made.open("wb") as file:
+                self._write_y4m(file)
+        else:
+            self._run_missing(space, journal)
+            if not plan.delivery.mux:
+                join_stills(plan, journal, self.destination, made, overwrite=overwrite)
+                return
+            join_video(plan, journal, made)
+        publish(made, self.destination.path, overwrite=overwrite)
+
+    def _write_y4m(self, file: BinaryIO) -> None:
+        if again := write_y4m(self.plan, file, self.tally, reuse=not self.settings.no_reuse):
+            self.notes.append(f"Y4M has one frame rate, so {again} frames were written again to keep the timing")
+        self.damaged = self.tally.damaged
+        self._check_frames()
+
+    def _run_missing(self, space: Workspace, journal: Journal) -> None:
+        chunks = self.plan.chunks
+        saved = {chunk.number for chunk in chunks if journal.has(chunk.number)}
+        self.reused, self.saved_frames = len(saved), sum(len(journal.record(number).times) for number in saved)
+        saved_bytes = sum(journal.path(number).stat().st_size for number in saved)
+        self._check_space([(space.beside, 1), (space.chunks, 1 - len(saved) / len(chunks))], saved_bytes)
+        journal.begin(self.plan.describe())
+        for is_saved, run in groupby(chunks, key=lambda chunk: chunk.number in saved):
+            if not is_saved:
+                run_chunks(self.plan, list(run), journal, self.tally, reuse=not self.settings.no_reuse)
+        lost_captions = 0
+        for record in (journal.record(chunk.number) for chunk in chunks):
+            self.damaged, lost_captions = self.damaged + record.damaged, lost_captions + record.lost_captions
+        if lost_captions and self.plan.delivery.mux:
+            self.notes.append("closed captions that start part-way are left out: --codec h264 or hevc keeps them")
+        self._check_frames()
+
+    def _check_frames(self) -> None:
+        frames, name = self.saved_frames + self.tally.frames, self.plan.source.name
+        if not frames:
+            raise Refused(f"no frame of {name} could be read in the chosen range")
+        if self.damaged > FEW_PACKETS + MOST_DAMAGE * frames and not self.settings.salvage:
+            raise UpreelError(f"{self.damaged} packets of {name} are damaged: --salvage accepts the result, from the saved work")
+        if self.damaged:
+            self.notes.append(f"{self.damaged} damaged packets were concealed")
+
+    def _check_space(self, shares: list[tuple[Path, float]], saved_bytes: int = 0) -> None:
+        """Each folder needs a share of the output's size, which saved chunks tell better than a guess does."""
+        size = self.plan.estimated_bytes
+        if self.saved_frames and self.plan.frames:
+            size = saved_bytes * self.plan.frames / self.saved_frames
+        for folder, _ in shares:
+            needed = size * sum(share for other, share in shares if other.stat().st_dev == folder.stat().st_dev)
+            if needed > (free := shutil.disk_usage(folder).free):
+                raise Refused(
+                    f"not enough disk space in {folder.parent}: about {needed / 1e6:,.0f} MB is needed and {free / 1e6:,.0f} MB"
+                    " is free; make room, or put the chunks on another disk with --work-dir"
+                )
+
+    def report(self, source: str, seconds: float) -> Report:
+        plan, tally, encoding = self.plan, self.tally, self.plan.delivery.encoding
+        assert plan.treatment.model
+        if plan.fidelity is not None and plan.fidelity < LEAST_DECIBELS:
+            self.notes.append(f"{plan.backend.precision} is only {plan.fidelity} dB from fp32 here; auto would not use it")
+        times = {"decode": tally.decode.seconds, "upscale": tally.upscale_seconds, "encode": tally.encode.seconds}
+        return Report(
+            input=source,
+            output=str(self.destination),
+            width=encoding.format.width,
+            height=encoding.format.height,
+            codec=encoding.codec,
+            model=plan.treatment.model.name,
+            passes=plan.treatment.passes,
+            engine=plan.backend.engine,
+            precision=plan.backend.precision,
+            fidelity_db=plan.fidelity,
+            frames=self.saved_frames + tally.frames,
+            frames_repeated=tally.repeats,
+            damaged_packets=self.damaged,
+            seconds=round(seconds, 3),
+            fps=round(tally.frames / seconds, 3),
+            chunks=len(plan.chunks),
+            chunks_reused=self.reused,
+            busy={stage: round(busy / seconds, 3) for stage, busy in times.items()},
+            notes=self.notes,
+        )

@@ -1,0 +1,131 @@
+"""A plan is data: everything that decides the output's bytes, worked out before any of them is made."""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from importlib.metadata import version
+from itertools import pairwise
+from typing import NamedTuple
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.engines.backend import Backend
+from upreel.engines.compose import Treatment
+from upreel.errors import Refused
+from upreel.jobs.delivery import Delivery, plan_delivery
+from upreel.jobs.destination import Destination
+from upreel.jobs.treatment import Models
+from upreel.media import scenes
+from upreel.media.carrying import Cut
+from upreel.media.codecs import CODECS
+from upreel.media.progressive import Fields, plan_fields
+from upreel.media.source import FileSource, Source
+from upreel.settings import Settings
+
+
+class Chunk(NamedTuple):
+    """The output pictures whose times are in a half-open range of the source's ticks."""
+
+    number: int
+    start: float
+    stop: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source
+    fields: Fields
+    treatment: Treatment
+    backend: Backend
+    fidelity: float | None
+    delivery: Delivery
+    chunks: list[Chunk]
+    frames: int | None  # exact unless fields are made into frames, and unknown for a pipe
+    notes: list[str]
+
+    @property
+    def margin(self) -> int:
+        """Source frames before a chunk that can change it."""
+        window = self.treatment.window
+        return self.fields.margin + (2 * (window + scenes.MARGIN) if window > 1 else 0)
+
+    @property
+    def estimated_bytes(self) -> float:
+        """A guess at the output's size."""
+        encoding, source = self.delivery.encoding, self.source
+        pixels = encoding.format.width * encoding.format.height
+        bits = int(encoding.options["b"]) / encoding.rate if encoding.options.get("b", "").isdigit() else None
+        tracks = source.scan.other_bytes / len(source.scan.packets) if isinstance(source, FileSource) else 0
+        return float((bits or pixels * CODECS[encoding.codec].bits_a_pixel) / 8 + tracks) * (self.frames or 0)
+
+    def describe(self) -> dict[str, object]:
+        """What saved chunks depend on, as plain data."""
+        treatment, encoding = self.treatment, self.delivery.encoding
+        return {
+            "versions": {name: version(name) for name in ("upreel", "av")} | {"ffmpeg": av.ffmpeg_version_info},
+            "source": self.source.fingerprint,
+            "fields": repr(self.fields),
+            "models": [model and model.digest for model in (treatment.cleaner, treatment.model)],
+            "treatment": repr(replace(treatment, model=None, cleaner=None)),
+            "backend": repr(self.backend),
+            "framing": repr(self.delivery.framing),
+            "encoding": repr(encoding),
+            "chunks": [str(chunk.start) for chunk in self.chunks] + [str(self.chunks[-1].stop)],
+        }
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(repr(self.describe()).encode()).hexdigest()
+
+
+def make_plan(source: Source, destination: Destination | None, settings: Settings, models: Models) -> Plan:
+    """With no destination, the plan chooses the kind of file."""
+    notes = []
+    if isinstance(source, FileSource) and source.scan.is_cut_short:
+        where = f"{source.name} is cut short at {source.timeline.times[-1] / source.clock - source.origin:.2f} s"
+        if not settings.salvage:
+            raise Refused(f"{where}: --salvage upscales the part that can be read")
+        notes.append(where)
+    start = source.origin + settings.start_seconds
+    cut = Cut(start, None if settings.duration_seconds is None else start + settings.duration_seconds)
+    fields = plan_fields(source, settings.deinterlace, settings.field_order)  # type: ignore[arg-type]
+    if fields.usual != "progressive":
+        found = {"video": "interlaced video", "film": "telecined film"}[fields.usual]
+        notes.append(f"{found} is made progressive at {float(fields.rate):.5g} fps")
+    delivery = plan_delivery(source, destination, settings, fields, cut)
+    treatment = models.treatment(source.first.shown_format, delivery.encoding.format)
+    chunks, frames = _chunks(source, cut, settings, fields)
+    if delivery.is_single_still:
+        chunks, frames = [chunks[0]._replace(stop=chunks[-1].stop)], 1
+    backend, fidelity = models.backend(treatment, lambda: (run[len(run) // 2] for run in source.sample_runs() if run))
+    return Plan(source, fields, treatment, backend, fidelity, delivery, chunks, frames, notes + delivery.notes)
+
+
+def _chunks(source: Source, cut: Cut, settings: Settings, fields: Fields) -> tuple[list[Chunk], int | None]:
+    # A cut that falls a rounding error after a frame's time is meant to fall on it.
+    start, stop = (math.inf if time is None else math.ceil((time - Fraction(1, 2000)) * source.clock) for time in (cut.start, cut.stop))
+    start = start if settings.start else -math.inf
+    if not isinstance(source, FileSource):
+        return [Chunk(0, start, stop)], None
+    times = source.timeline.times[:-1]
+    kept = times[(times >= start) & (times < stop)]
+    if not len(kept):
+        length = source.timeline.times[-1] / source.clock - source.origin
+        raise Refused(f"--start and --duration select no frame of {source.name}, which lasts {length:.2f} s")
+    cuts = chunk_starts(kept, np.sort(source.timeline.packet_times[source.keyframes]), settings.chunk_seconds * source.clock)
+    chunks = [Chunk(number, *span) for number, span in enumerate(pairwise([start, *cuts, stop]))]
+    return chunks, max(1, round(len(kept) * fields.rate / source.rate))
+
+
+def chunk_starts(times: NDArray, keyframes: NDArray, length: float) -> list[int]:
+    """Where each chunk but the first starts: at the keyframe nearest to `length` on, or failing one, at a frame."""
+    starts = [int(times[0])]
+    while times[-1] - starts[-1] >= 1.5 * length:
+        due = starts[-1] + length
+        low, high = np.searchsorted(keyframes, [due - length / 2, due + length / 2])
+        near = keyframes[low:high]
+        starts.append(int(near[abs(near - due).argmin()] if len(near) else times[np.searchsorted(times, due)]))
+    return starts[1:]

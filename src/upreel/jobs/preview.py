@@ -1,0 +1,179 @@
+"""Several models beside Lanczos, as crops and as a few moving seconds, with what a whole run would cost."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import islice
+from pathlib import Path
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from upreel.engines.backend import Backend, usable_cores
+from upreel.engines.compose import Treatment
+from upreel.engines.frames import FrameUpscaler
+from upreel.engines.gate import busiest
+from upreel.errors import Refused
+from upreel.files import appearing
+from upreel.jobs.destination import Destination
+from upreel.jobs.job import explained
+from upreel.jobs.sources import opened
+from upreel.jobs.plan import Plan, make_plan
+from upreel.jobs.running import Tally, upscaled
+from upreel.jobs.treatment import Models
+from upreel.media.encoding import Encoder
+from upreel.media.formats import RGB, Colour, PictureFormat, new_frame, planes_of
+from upreel.media.framing import Framing
+from upreel.media.picture import Picture
+from upreel.media.progressive import progressive
+from upreel.media.source import FileSource
+from upreel.settings import Settings
+
+PANEL = 640, 480  # output pixels shown of each version
+CONTEXT = 24  # source pixels around a crop that are upscaled with it and not shown
+SCENES = 3
+TRIAL_SECONDS, MOST_TRIAL_FRAMES = 4, 48
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A prediction from a few whole frames."""
+
+    model: str
+    fps: float
+    seconds: float
+    megabytes: float
+
+
+def preview(
+    text: str, versions: Sequence[Settings], output: Path | None, seconds: float
+) -> tuple[list[Path], list[Estimate]]:
+    """Write the crops, and unless `seconds` is 0, the clip. Returns the files, and an estimate for each version."""
+    name = f"{Path(text).stem}_preview.png"
+    picture = output / name if output and output.is_dir() else output or Path(name)
+    if picture.suffix.lower() != ".png":
+        raise Refused(f"cannot write {picture}: name a .png file, or a folder that exists")
+    with explained(), opened(text, versions[0]) as source:
+        if not isinstance(source, FileSource):
+            raise Refused("a preview looks at several places in its source, which a pipe does not allow")
+        files = [picture, *[picture.with_suffix(".mp4")] * (seconds > 0 and not source.is_still)]
+        for file in map(Destination, files):
+            file.check_writable(Path(text))
+            file.check_free(overwrite=versions[0].overwrite)
+        plans = [make_plan(source, None, settings, Models(settings)) for settings in versions]
+        draw_crops(plans, picture)
+        for clip in files[1:]:
+            _write_clip(plans, clip, seconds)
+        return files, [_estimate(plan) for plan in plans]
+
+
+def _moment(plan: Plan, share: float, frames: int) -> int:
+    """A time so far through the chosen range, with room for some frames after it."""
+    assert isinstance(plan.source, FileSource)
+    times = plan.source.timeline.times[:-1]
+    kept = times[(times >= plan.chunks[0].start) & (times < plan.chunks[-1].stop)]
+    return int(kept[int(max(len(kept) - frames, 0) * share)])
+
+
+def _pictures(plan: Plan, start: int, count: int) -> list[Picture]:
+    stream = progressive(plan.source.pictures(start, plan.margin), plan.fields, plan.source)
+    return list(islice((picture for picture in stream if picture.time + picture.duration > start), count))
+
+
+def _panels(plans: Sequence[Plan], pictures: Sequence[Picture], span: range) -> list[list[NDArray]]:
+    """For Lanczos and each plan, labelled RGB panels of the pictures in `span`, around the busiest place."""
+    layout, output = pictures[0].shown_format, plans[0].delivery.encoding.format
+    ratios = output.height / layout.height, output.width / layout.width
+    shown = [min(side, round(panel / ratio)) for side, panel, ratio in zip(layout.plane_sizes[0], PANEL[::-1], ratios)]
+    _, *middle = busiest(pictures[span.start].shown_planes()[0], *shown)
+    rows, columns = (
+        range(max(each.start - CONTEXT, 0) // 4 * 4, min(each.stop + CONTEXT, side))
+        for each, side in zip(middle, layout.plane_sizes[0])
+    )
+    crops = [_cropped(each, rows, columns, index) for index, each in enumerate(pictures) if each.shown_format == layout]
+    height, width = (round(len(each) * ratio) for each, ratio in zip((rows, columns), ratios))
+    top, left = (round((inner.start - outer.start) * ratio) for inner, outer, ratio in zip(middle, (rows, columns), ratios))
+    box = left, top, left + int(shown[1] * ratios[1]) // 2 * 2, top + int(shown[0] * ratios[0]) // 2 * 2
+    target = PictureFormat(width, height, "rgb", 8, Colour(RGB, True))
+    framing = Framing(width, height, (1, 1), drops_alpha=True)
+    versions = [(Treatment(None), Backend("native", "int8")), *((plan.treatment, plan.backend) for plan in plans)]
+    panels = []
+    for treatment, backend in versions:
+        with FrameUpscaler(treatment, backend, framing, target, usable_cores(), is_streaming=len(span) > 1) as upscaler:
+            started = list(upscaler.stream(crops, (span.start, span.stop)))
+            name = treatment.model.name if treatment.model else "Lanczos"
+            panels.append([_labelled(pending.collect(), box, name) for pending in started])
+    return panels
+
+
+def _cropped(picture: Picture, rows: range, columns: range, time: int) -> Picture:
+    layout, views = picture.shown_format.cropped(picture.shown_planes(), rows, columns)
+    whole = replace(layout, subsampling=layout.subsampling if layout.subsampling != (4, 1) else (1, 1))
+    frame = new_frame(whole)
+    for plane, view in zip(planes_of(frame), views):
+        plane[...] = view.repeat(4, 0)[: len(plane)] if view.shape != plane.shape else view
+    return Picture(frame, whole, time, pixel_aspect=picture.shown_pixel_aspect)
+
+
+def _labelled(frame: av.VideoFrame, box: tuple[int, int, int, int], name: str) -> NDArray:
+    image = Image.fromarray(np.dstack(planes_of(frame))).crop(box)
+    draw = ImageDraw.Draw(image)
+    draw.text((10, 8), name, "white", ImageFont.load_default(20), stroke_width=2, stroke_fill="black")
+    draw.rectangle((0, 0, image.width, image.height), outline="black")
+    return np.asarray(image)
+
+
+def draw_crops(plans: Sequence[Plan], path: Path, scenes: int = SCENES) -> None:
+    """A PNG with a row for each scene, and a column for Lanczos and each plan."""
+    window = max(plan.treatment.window for plan in plans)
+    rows = []
+    for start in dict.fromkeys(_moment(plans[0], (scene + 0.5) / scenes, window) for scene in range(scenes)):
+        pictures = _pictures(plans[0], start, window)
+        middle = range(len(pictures) // 2, len(pictures) // 2 + 1)
+        rows.append(np.hstack([panels[0] for panels in _panels(plans, pictures, middle)]))
+    width = min(row.shape[1] for row in rows)
+    with appearing(path) as partial:
+        Image.fromarray(np.vstack([row[:, :width] for row in rows])).save(partial, "PNG")
+
+
+def _write_clip(plans: Sequence[Plan], path: Path, seconds: float) -> None:
+    rate = plans[0].fields.rate
+    count = max(1, round(seconds * rate))
+    pictures = _pictures(plans[0], _moment(plans[0], 0.5, count), count)
+    frames = [np.hstack(panels) for panels in zip(*_panels(plans, pictures, range(len(pictures))))]
+    with appearing(path) as partial:
+        write_rgb_clip(partial, frames, rate, crf=14)
+
+
+def write_rgb_clip(path: Path, frames: Iterable[NDArray], rate: Fraction, crf: int) -> None:
+    with av.open(f"file:{path}", "w", "mp4") as output:
+        stream = output.add_stream("libx264", rate, {"crf": str(crf), "preset": "veryfast"})
+        stream.colorspace = stream.color_primaries = stream.color_trc = stream.color_range = 1
+        for number, samples in enumerate(frames):
+            if not number:
+                stream.height, stream.width = samples.shape[:2]
+            frame = av.VideoFrame.from_ndarray(samples)
+            output.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")))
+        output.mux(stream.encode(None))
+
+
+def _estimate(plan: Plan) -> Estimate:
+    """Run the real job for a few seconds from its middle."""
+    encoder, tally, sizes = Encoder(plan.delivery.encoding), Tally(lambda: None), []
+    began = time.perf_counter()
+    with upscaled(plan, _moment(plan, 0.5, MOST_TRIAL_FRAMES), plan.chunks[-1].stop, tally, reuse=True) as frames:
+        for pending in islice(frames, MOST_TRIAL_FRAMES):
+            sizes += [len(packet.data) for packet in encoder.encode(pending.collect())]
+            tally.count(pending)
+            if tally.frames > 2 * usable_cores() and time.perf_counter() - began > TRIAL_SECONDS:
+                break
+        sizes += [len(packet.data) for packet in encoder.encode(None)]
+        fps = tally.frames / (time.perf_counter() - began)
+    total = plan.frames or 1
+    keyframes = len(plan.chunks)
+    size = sizes[0] * keyframes + np.mean(sizes[1:] or sizes) * (total - keyframes)
+    assert plan.treatment.model
+    return Estimate(plan.treatment.model.name, round(fps, 2), round(total / fps, 1), round(float(size) / 1e6, 1))

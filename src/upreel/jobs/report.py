@@ -1,0 +1,33 @@
+"""What a job did."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    input: str
+    output: str
+    width: int
+    height: int
+    codec: str
+    model: str
+    passes: int
+    engine: str
+    precision: str
+    fidelity_db: float | None  # of a reduced precision against float32, on the worst sampled crop
+    frames: int
+    frames_repeated: int  # were equal to the one before, and not computed again
+    damaged_packets: int
+    seconds: float
+    fps: float  # of the frames that this run made
+    workers: int = 1
+    tiles: str = "1x1"
+    stages: int = 1
+    chunks: int
+    chunks_reused: int
+    busy: dict[str, float]  # the share of the time that decode, upscale and encode were each at work
+    notes: list[str]
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,61 @@
+"""The hidden folders that hold a job's work until its output is in place."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from upreel.errors import Refused
+from upreel.files import PARTIALS
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """`beside` is on the output's own disk, so that a file made there can be renamed to it."""
+
+    beside: Path
+    chunks: Path
+
+    def drop_partials(self) -> None:
+        for path in {*self.beside.rglob(PARTIALS), *self.chunks.rglob(PARTIALS)}:
+            path.unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        for folder in (self.chunks, self.beside):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _folder_name(output: Path, identity: Path | str) -> str:
+    readable = os.fsencode(output.name)[:80].decode(errors="ignore")
+    return f".{readable}.{hashlib.sha256(os.fsencode(identity)).hexdigest()[:8]}.upreel"
+
+
+@contextmanager
+def workspace(output: Path, work_dir: Path | None) -> Iterator[Workspace]:
+    """The folders of the job that makes `output`, locked against other runs. They stay only if they hold chunks."""
+    beside = output.with_name(_folder_name(output, output.name))
+    space = Workspace(beside, work_dir / _folder_name(output, output.resolve()) if work_dir else beside)
+    lock = FileLock(beside / "lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise Refused(f"another run is making {output}") from None
+    try:
+        try:
+            space.chunks.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Refused(f"cannot keep work in {work_dir}: {error.strerror}") from None
+        space.drop_partials()
+        yield space
+    finally:
+        space.drop_partials()
+        if not any(space.chunks.glob("*/*.chunk")):
+            space.clear()
+        lock.release()
+        with suppress(OSError):  # Windows could not remove it while the lock was open
+            beside.rmdir()

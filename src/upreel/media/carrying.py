@@ -1,0 +1,167 @@
+"""Carries a source's other tracks, tags and chapters into an output, on the output's clock."""
+
+import mimetypes
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+import av
+from av.container import InputContainer, OutputContainer
+from av.stream import Stream
+
+from upreel.media.location import packets_of
+from upreel.media.scan import Shifts
+from upreel.media.tracks import Method, codec_name, is_cover
+
+# Tags that describe the old file's structure or sizes.
+STALE_TAGS = re.compile(
+    r"(major_brand|minor_version|compatible_brands|encoder|vendor_id|alpha_mode|rotate|timecode|duration|bps"
+    r"|number_of_\w+|_statistics_\w+)(-\w+)?",
+    re.IGNORECASE,
+)
+PRE_ROLL = Fraction(1, 20)  # seconds of sound before the start that a decoder needs to settle
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The part of the source that is kept, in seconds on its clock. `start` becomes time zero."""
+
+    start: Fraction
+    stop: Fraction | None
+
+
+def copy_tags(source: Stream | InputContainer, target: Stream | OutputContainer) -> None:
+    target.metadata.update({key: value for key, value in source.metadata.items() if not STALE_TAGS.fullmatch(key)})
+
+
+def timecode_of(container: InputContainer) -> str | None:
+    tags = (tag for holder in (container, *container.streams) for tag in holder.metadata.items())  # type: ignore[attr-defined]
+    return next((value for key, value in tags if key.lower() == "timecode"), None)
+
+
+def cut_chapters(container: InputContainer, cut: Cut) -> list:
+    chapters = []
+    for chapter in container.chapters():
+        base = chapter["time_base"] or Fraction(1)
+        first = round(cut.start / base)
+        start = max(chapter["start"], first)
+        end = chapter["end"] if cut.stop is None else min(chapter["end"], round(cut.stop / base))
+        if start < end or start == end == chapter["start"] == chapter["end"]:
+            chapters.append({**chapter, "start": start - first, "end": end - first})
+    return chapters
+
+
+class Carrier:
+    """Adds the tracks to an output, and gives their packets."""
+
+    def __init__(self, source: InputContainer, output: OutputContainer, methods: Mapping[int, Method]) -> None:
+        self.source, self.methods = source, methods
+        self.targets: dict[int, Stream] = {}
+        # Matroska numbers its tracks by stream, so what it keeps as attachments must come last.
+        for index in sorted(methods, key=lambda index: methods[index] == "attach" or source.streams[index].type == "attachment"):
+            stream, method = source.streams[index], methods[index]
+            if method == "attach":
+                self._attach(stream, output)
+                continue
+            target: Stream
+            if method == "copy":
+                target = output.add_stream_from_template(stream, opaque=True)
+            elif method == "subrip":
+                target = output.add_mux_stream("subrip", time_base=stream.time_base)
+            else:
+                target = _sound_encoder(stream, output, method)
+            copy_tags(stream, target)
+            target.disposition = stream.disposition
+            self.targets[index] = target
+
+    def _attach(self, cover: Stream, output: OutputContainer) -> None:
+        with av.open(self.source.name, metadata_errors="replace") as again:
+            data = bytes(next(again.demux(again.streams[cover.index])))
+        kind = f"image/{codec_name(cover).removeprefix('m')}"
+        name = cover.metadata.get("filename", f"cover{mimetypes.guess_extension(kind)}")
+        output.add_attachment(name, kind, data)
+
+    def packets(self, shifts: Shifts, cut: Cut) -> Iterator[av.Packet]:
+        """In file order, addressed to the output's streams, with times from zero."""
+        if not self.targets:
+            return
+        ends: dict[int, int] = {}
+        started: set[int] = set()
+        for number, packet in enumerate(packets_of(self.source)):
+            index, stream = packet.stream_index, packet.stream
+            if index not in self.targets:
+                continue
+            target, method = self.targets[index], self.methods[index]
+            if is_cover(stream):
+                packet.pts = packet.dts = 0
+            else:
+                _fill_times(packet, ends)
+                if not _move(packet, shifts.at(index, number), cut, is_started=index in started):
+                    continue
+            started.add(index)
+            if isinstance(target, av.AudioStream) and method != "copy":
+                yield from _converted(packet, target)
+                continue
+            if method == "subrip" and not (packet := _as_subrip(packet)).size:
+                continue
+            packet.stream = target
+            yield packet
+        for index, target in self.targets.items():
+            if isinstance(target, av.AudioStream) and self.methods[index] != "copy":
+                yield from target.encode(None)
+
+
+def _fill_times(packet: av.Packet, ends: dict[int, int]) -> None:
+    known = next(time for time in (packet.dts, packet.pts, ends.get(packet.stream_index), 0) if time is not None)
+    packet.dts, packet.pts = known, known if packet.pts is None else packet.pts
+    ends[packet.stream_index] = known + (packet.duration or 0)
+
+
+def _move(packet: av.Packet, shift: Fraction, cut: Cut, *, is_started: bool) -> bool:
+    """Put a packet on the output's clock, and say whether it is kept."""
+    assert packet.pts is not None and packet.dts is not None
+    base, kind = packet.time_base, packet.stream.type
+    offset = round((shift - cut.start) / base)
+    start, end = packet.pts + offset, packet.pts + offset + (packet.duration or 0)
+    stop = None if cut.stop is None else round((cut.stop - cut.start) / base)
+    packet.pts, packet.dts = start, packet.dts + offset
+    if stop is not None and (packet.dts if kind == "video" else start) >= stop:
+        return False
+    if kind == "subtitle":
+        packet.pts = packet.dts = max(start, 0)
+        packet.duration = max(min(end, end if stop is None else stop) - packet.pts, 0)
+        return end > 0 or start >= 0
+    if kind == "video":
+        return is_started or (packet.is_keyframe and start >= 0)
+    return end * base > -(0 if codec_name(packet.stream).startswith(("pcm_", "flac")) else PRE_ROLL) or start >= 0
+
+
+def _sound_encoder(stream: Stream, output: OutputContainer, codec: str) -> Stream:
+    assert isinstance(stream, av.AudioStream)
+    target = output.add_stream(codec, rate=stream.rate)
+    assert isinstance(target, av.AudioStream)
+    is_named = not any(channel.name in ("NONE", "UNK") for channel in stream.layout.channels)
+    target.layout = stream.layout if is_named else f"{stream.channels}c"  # type: ignore[assignment]
+    if codec == "flac":
+        target.format = "s16" if stream.format.bits <= 16 else "s32"  # type: ignore[assignment]
+    return target
+
+
+def _converted(packet: av.Packet, target: av.AudioStream) -> Iterator[av.Packet]:
+    try:
+        frames = packet.decode()
+    except av.InvalidDataError:  # a damaged packet leaves a gap, as it does in a player
+        return
+    for frame in frames:
+        assert isinstance(frame, av.AudioFrame)
+        yield from target.encode(frame)
+
+
+def _as_subrip(packet: av.Packet) -> av.Packet:
+    """MP4's timed text is a length, the text, and styles."""
+    data = bytes(packet)
+    text = av.Packet(data[2 : 2 + int.from_bytes(data[:2])])
+    text.pts, text.dts, text.duration, text.time_base = packet.pts, packet.dts, packet.duration, packet.time_base
+    text.is_keyframe = True
+    return text

@@ -1,0 +1,38 @@
+"""Puts into encoded packets what PyAV cannot attach to a frame: closed captions and ICC profiles."""
+
+import re
+import struct
+import zlib
+
+_START_CODE = re.compile(b"\x00?\x00\x00\x01")
+_NEEDS_ESCAPE = re.compile(b"\x00\x00(?=[\x00-\x03])")
+MOST_TRIPLETS = 31
+LARGEST_JPEG_SEGMENT = 65519
+
+
+def with_captions(packet: bytes, triplets: bytes, codec: str) -> bytes:
+    """An H.264 or HEVC access unit with ATSC A/53 messages before its first slice."""
+    messages = b""
+    for start in range(0, len(triplets), 3 * MOST_TRIPLETS):
+        part = triplets[start : start + 3 * MOST_TRIPLETS]
+        payload = b"\xb5\x00\x31GA94\x03" + bytes([0x40 | len(part) // 3, 0xFF]) + part + b"\xff"
+        messages += bytes([4, len(payload)]) + payload
+    unit = b"\x00\x00\x00\x01" + (b"\x06" if codec == "h264" else b"\x4e\x01")
+    unit += _NEEDS_ESCAPE.sub(b"\x00\x00\x03", messages + b"\x80")
+    headers = ((match.start(), packet[match.end()]) for match in _START_CODE.finditer(packet))
+    place = next(start for start, header in headers if (header & 31 <= 5 if codec == "h264" else header >> 1 < 32))
+    return packet[:place] + unit + packet[place:]
+
+
+def with_profile(packet: bytes, profile: bytes, codec: str) -> bytes:
+    """A PNG or JPEG file with an ICC profile after its first header."""
+    if codec == "png":
+        chunk = b"iCCPICC\x00\x00" + zlib.compress(profile)
+        return packet[:33] + struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) + packet[33:]
+    parts = [profile[start : start + LARGEST_JPEG_SEGMENT] for start in range(0, len(profile), LARGEST_JPEG_SEGMENT)]
+    segments = (
+        b"\xff\xe2" + struct.pack(">H", len(part) + 16) + b"ICC_PROFILE\x00" + bytes([number, len(parts)]) + part
+        for number, part in enumerate(parts, 1)
+    )
+    place = 4 + int.from_bytes(packet[4:6]) if packet[2:4] == b"\xff\xe0" else 2
+    return packet[:place] + b"".join(segments) + packet[place:]

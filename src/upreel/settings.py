@@ -1,0 +1,144 @@
+"""Every option of a job, checked in one place for the command line and for Python."""
+
+import difflib
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from fractions import Fraction
+from typing import Any
+
+from upreel.errors import Refused
+
+BOXES = {"1080p": (1920, 1080), "4k": (3840, 2160), "8k": (7680, 4320)}
+CHOICES = {
+    "precision": ("auto", "fp32", "fp16", "bf16", "int16", "int8"),
+    "engine": ("auto", "native", "openvino"),
+    "device": ("auto", "cpu"),
+    "codec": (None, "h264", "hevc", "av1", "prores", "dnxhr", "ffv1"),
+    "deinterlace": ("auto", "off", "video", "film"),
+    "field_order": ("auto", "top", "bottom"),
+}
+RANGES = {"scale": (1, 64), "strength": (0, 1), "passes": (1, 4), "crf": (0, 63), "chunk_seconds": (0.001, math.inf)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of `upreel upscale`, under the same names. `docs/cli.md` describes each."""
+
+    to: str | None = None
+    scale: float | None = None
+    model: str | os.PathLike[str] = "auto"
+    clean: str | os.PathLike[str] | None = None
+    strength: float = 1.0
+    passes: int | None = None
+    no_color_lock: bool = False
+    no_reuse: bool = False
+    precision: str = "auto"
+    device: str = "auto"
+    engine: str = "auto"
+    codec: str | None = None
+    crf: float | None = None
+    bitrate: str | int | None = None
+    preset: str | None = None
+    pix_fmt: str | None = None
+    encoder_option: Sequence[str] | Mapping[str, str] = ()
+    deinterlace: str = "auto"
+    field_order: str = "auto"
+    frame_rate: str | float = 24
+    start: str | float | None = None
+    duration: str | float | None = None
+    salvage: bool = False
+    chunk_seconds: float = 10.0
+    work_dir: str | os.PathLike[str] | None = None
+    overwrite: bool = False
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Settings":
+        names = [field.name for field in fields(cls)]
+        for name in options.keys() - set(names):
+            hint = "".join(f": did you mean {match}?" for match in difflib.get_close_matches(name, names, 1))
+            raise Refused(f"there is no option {name!r}{hint}")
+        return cls(**options)
+
+    def __post_init__(self) -> None:
+        for name, allowed in CHOICES.items():
+            if (value := getattr(self, name)) not in allowed:
+                raise Refused(f"{_flag(name)} {value} is unknown: use {', '.join(filter(None, allowed))}")
+        for name, (low, high) in RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int if name == "passes" else int | float) and low <= value <= high):
+                span = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+                raise Refused(f"{_flag(name)} {value} must be a number {span}")
+        for one, other in (("to", "scale"), ("crf", "bitrate")):
+            if getattr(self, one) is not None and getattr(self, other) is not None:
+                raise Refused(f"{_flag(one)} and {_flag(other)} cannot be used together")
+        _ = self.box, self.bits_a_second, self.encoder_options, self.sequence_rate, self.start_seconds
+        if self.duration_seconds == 0:
+            raise Refused("--duration must be more than zero")
+
+    @property
+    def box(self) -> tuple[int, int] | None:
+        if self.scale is not None:
+            return None
+        text = str(self.to or "4k").lower()
+        match = re.fullmatch(r"([1-9][0-9]*)x([1-9][0-9]*)", text)
+        if text not in BOXES and not match:
+            raise Refused(f"--to {self.to} is unknown: use {', '.join(BOXES)} or WIDTHxHEIGHT")
+        return (int(match[1]), int(match[2])) if match else BOXES[text]
+
+    @property
+    def label(self) -> str:
+        """What is added to the name of an output."""
+        return f"x{self.scale:g}" if self.scale else str(self.to or "4k").lower()
+
+    @property
+    def bits_a_second(self) -> int | None:
+        if self.bitrate is None:
+            return None
+        match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([kmg]?)", str(self.bitrate).lower())
+        rate = round(float(match[1]) * 1000 ** " kmg".index(match[2] or " ")) if match else 0
+        if rate < 1000:
+            raise Refused(f"--bitrate {self.bitrate} must be bits a second, such as 40M or 8000k")
+        return rate
+
+    @property
+    def encoder_options(self) -> dict[str, str]:
+        given = self.encoder_option
+        if isinstance(given, Mapping):
+            return {name: str(value) for name, value in given.items()}
+        pairs = [text.partition("=") for text in ([given] if isinstance(given, str) else given)]
+        for name, sign, _ in pairs:
+            if not (name and sign):
+                raise Refused(f"--encoder-option {name} must have the form NAME=VALUE")
+        return {name: value for name, _, value in pairs}
+
+    @property
+    def sequence_rate(self) -> Fraction:
+        try:
+            rate = Fraction(str(self.frame_rate))
+        except (ValueError, ZeroDivisionError):
+            rate = Fraction(0)
+        if not 0 < rate <= 1000:
+            raise Refused(f"--frame-rate {self.frame_rate} must be a rate such as 25, 23.976 or 30000/1001")
+        ntsc = Fraction(round(rate) * 1000, 1001)
+        return ntsc if abs(rate - ntsc) < 0.005 and rate.denominator > 1 else rate.limit_denominator(1001)
+
+    @property
+    def start_seconds(self) -> Fraction:
+        return _seconds("start", self.start or 0)
+
+    @property
+    def duration_seconds(self) -> Fraction | None:
+        return None if self.duration is None else _seconds("duration", self.duration)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _seconds(name: str, value: str | float) -> Fraction:
+    if not re.fullmatch(r"([0-9]+:){0,2}([0-9]+\.?[0-9]*|\.[0-9]+)", str(value)):
+        raise Refused(f"{_flag(name)} {value} must be seconds, or a time such as 1:02:03.5")
+    return sum((Fraction(part) * 60**place for place, part in enumerate(reversed(str(value).split(":")))), Fraction(0))
