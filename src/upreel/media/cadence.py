@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from upreel.media.picture import Picture
 
-MOTION = 10  # 8-bit levels by which a sample must change to count as moving
+LEAST_MOTION, SURE_MOTION = 3, 10  # 8-bit levels of change that count as motion, in clean and in noisy pictures
+LEAST_COMBING = 0.015  # as a share of that change
 LEAST_MOVING_SHARE = 0.002
 SWITCH_COST = 2.5  # in contradicted pairs; so one odd pair, such as a cut, changes nothing
 UNUSUAL_COST = 0.01  # a frame; settles still stretches in favour of the title's usual kind
@@ -48,61 +49,67 @@ FILM = (Kind.FILM_AA, Kind.FILM_BB, Kind.FILM_BC, Kind.FILM_CD, Kind.FILM_DD)
 NEXT = {kind: kind for kind in Kind} | dict(zip(FILM, FILM[1:] + FILM[:1]))
 
 
-def _misfit(middle: NDArray, around: NDArray) -> NDArray:
-    """How far each line is from the mean of the two lines of `around` that would lie above and below it."""
-    return abs(2 * middle - around[:-1] - around[1:])
+def _combing(tops: NDArray, bottoms: NDArray, moving: NDArray) -> float:
+    """How much the moving parts zigzag over five lines when two fields are woven. Edges and thin lines do not."""
+    top, bottom = tops[::2], bottoms[1::2]
+    down, up = bottom[:-1] - top[:-1], bottom[:-1] - top[1:]
+    least, most = np.minimum(down, up), np.maximum(down, up)
+    teeth = np.maximum(np.minimum(least[:-1], least[1:]), -np.maximum(most[:-1], most[1:]))
+    return float((teeth.clip(min=0) * moving).sum())
 
 
 def evidence(earlier: Picture, later: Picture) -> Evidence:
-    lines = earlier.format.height // 2 * 2
+    lines = earlier.format.height // 4 * 4
+    if lines < 16:
+        return Evidence.NONE
     old, new = (picture.coarse_luma(lines + 1, 200)[:lines] for picture in (earlier, later))
     change = abs(new - old)
-    top_change, bottom_change = change[2::2], change[1:-1:2]
-    moving = np.maximum(top_change, bottom_change) > MOTION
-    if lines < 16 or moving.sum() < max(LEAST_MOVING_SHARE * moving.size, 24):
+    top_change, bottom_change = change[2:-2:2], change[1:-3:2]
+    noise = float(np.median(change[::5, ::3]))
+    moving = np.maximum(top_change, bottom_change) > min(LEAST_MOTION + 3 * noise, SURE_MOTION)
+    if moving.sum() < max(LEAST_MOVING_SHARE * moving.size, 24):
         return Evidence.NONE
-    top, bottom = top_change[moving].sum(), bottom_change[moving].sum()
+    top, bottom = float((top_change * moving).sum()), float((bottom_change * moving).sum())
     if min(top, bottom) < max(top, bottom) / 4:
         return Evidence.TOP_REPEATS if top < bottom else Evidence.BOTTOM_REPEATS
-    own_old, own_new, top_first, bottom_first = (
-        float(_misfit(tops[2::2], bottoms[1::2])[moving].sum())
-        for tops, bottoms in ((old, old), (new, new), (new, old), (old, new))
-    )
-    own, near, far = (own_old + own_new) / 2, min(top_first, bottom_first), max(top_first, bottom_first)
-    spread = max(far, own) - min(near, own)
+    *owns, top_first, bottom_first = (_combing(*pair, moving) for pair in ((old, old), (new, new), (new, old), (old, new)))
+    own, near, far = sum(owns) / 2, min(top_first, bottom_first), max(top_first, bottom_first)
     is_top_first = top_first < bottom_first
-    if spread > 0.2 * own:
-        if near - own > 0.5 * spread:
-            return Evidence.BETWEEN_FRAMES
-        if own - near > 0.25 * spread and min(own_old, own_new) > 1.15 * near:
-            return Evidence.WITHIN_FRAMES_TOP_FIRST if is_top_first else Evidence.WITHIN_FRAMES_BOTTOM_FIRST
-        if near - own < 0.25 * spread:
-            return Evidence.EVERY_FIELD_TOP_FIRST if is_top_first else Evidence.EVERY_FIELD_BOTTOM_FIRST
-    # In a whole picture, a line is closer to its neighbours than to the lines two away.
-    within_field = abs(2 * new[2:-2:2] - new[:-4:2] - new[4::2])[moving[:-1]].sum()
-    return Evidence.EVERY_FIELD if min(own_old, own_new, near) > 1.5 * within_field else Evidence.NONE
+    if near > 2 * own:  # which slow video can show too, but it combs much more across three fields than across one
+        return Evidence.BETWEEN_FRAMES if near > 5 * own or near - own > 0.6 * (far - own) else Evidence.NONE
+    if min(owns) < LEAST_COMBING * (top + bottom):
+        return Evidence.NONE
+    if min(owns) > 2 * near:
+        return Evidence.WITHIN_FRAMES_TOP_FIRST if is_top_first else Evidence.WITHIN_FRAMES_BOTTOM_FIRST
+    if far > 1.3 * max(near, own):
+        return Evidence.EVERY_FIELD_TOP_FIRST if is_top_first else Evidence.EVERY_FIELD_BOTTOM_FIRST
+    # Noise zigzags in any weave, and within one field too. Fast motion does so only between fields.
+    within_field = _combing(new[::2], new[::2], moving[::2][:-1])
+    return Evidence.EVERY_FIELD if own > 6 * within_field else Evidence.NONE
 
 
-def _expected(is_top_first: bool) -> dict[Kind, set[Evidence]]:
-    """The evidence between a frame of each kind and the frame before it."""
+def _costs(is_top_first: bool) -> dict[Kind, dict[Evidence, float]]:
+    """How much some evidence, between a frame and the one before, counts against each kind. Any other counts as 1."""
     step = 1 if is_top_first else -1
     video, other = (Evidence.EVERY_FIELD_TOP_FIRST, Evidence.EVERY_FIELD_BOTTOM_FIRST)[::step]
     within, _ = (Evidence.WITHIN_FRAMES_TOP_FIRST, Evidence.WITHIN_FRAMES_BOTTOM_FIRST)[::step]
     first_repeats, second_repeats = (Evidence.TOP_REPEATS, Evidence.BOTTOM_REPEATS)[::step]
-    film = (Evidence.BETWEEN_FRAMES, Evidence.BETWEEN_FRAMES, first_repeats, within, second_repeats)
+    whole = {Evidence.BETWEEN_FRAMES: 0.0}
+    # Noise from tape can hide that a field repeats, but not the two clean changes of each cycle.
+    film = [whole, whole, *({shown: 0, video: 0.6} for shown in (first_repeats, within, second_repeats))]
     return {
-        Kind.PROGRESSIVE: {Evidence.BETWEEN_FRAMES},
-        Kind.VIDEO: {video, Evidence.EVERY_FIELD},
-        Kind.VIDEO_OTHER_ORDER: {other, Evidence.EVERY_FIELD},
-        Kind.SHIFTED: {within},
-    } | {kind: {shown} for kind, shown in zip(FILM, film)}
+        Kind.PROGRESSIVE: whole,
+        Kind.VIDEO: {video: 0, Evidence.EVERY_FIELD: 0, within: 0.6},
+        Kind.VIDEO_OTHER_ORDER: {other: 0, Evidence.EVERY_FIELD: 0},
+        Kind.SHIFTED: {within: 0},
+    } | dict(zip(FILM, film))
 
 
 def likeliest(
     seen: Sequence[Evidence], allowed: Sequence[Kind], usual: Sequence[Kind], is_top_first: bool
 ) -> tuple[float, list[Kind]]:
     """The kind of each frame that best explains the evidence between it and the frame before, and at what cost."""
-    expected = _expected(is_top_first)
+    against = _costs(is_top_first)
     costs: dict[Kind, float] = dict.fromkeys(allowed, 0.0)
     steps = []
     for shown in seen:
@@ -111,7 +118,7 @@ def likeliest(
         steps.append({kind: before for kind, (_, before) in options.items()})
         costs = {
             kind: options[kind][0]
-            + (shown is not Evidence.NONE and shown not in expected[kind])
+            + against[kind].get(shown, shown is not Evidence.NONE)
             + UNUSUAL_COST * (kind not in usual)
             for kind in allowed
         }
@@ -133,7 +140,7 @@ def survey(runs: Iterable[Sequence[Evidence]], allowed: Sequence[Kind], is_top_f
     for order in (is_top_first, not is_top_first):
         kinds = [kind for kind in allowed if kind is not Kind.VIDEO_OTHER_ORDER]
         paths = [likeliest(run, kinds, [Kind.PROGRESSIVE], order) for run in runs]
-        expected = _expected(order)
+        expected = _costs(order)
         counts = Counter(
             kind for run, (_, path) in zip(runs, paths) for shown, kind in zip(run, path) if shown in expected[kind]
         )

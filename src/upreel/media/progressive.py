@@ -77,7 +77,7 @@ def plan_fields(source: Source, mode: Mode, order: str) -> Fields:
     }
     if not (is_flagged or source.codec in FIELD_CODECS) and counts.total() - counts[Kind.PROGRESSIVE] < LEAST_PROOF:
         return Fields("progressive", (), is_top_first, frame_rate)
-    usual = max(shares, key=shares.__getitem__) if counts or is_flagged else "progressive"
+    usual = max(shares, key=shares.__getitem__) if counts.total() > 1 else "video" if is_flagged else "progressive"
     return Fields(usual, allowed, is_top_first, frame_rate)  # type: ignore[arg-type]
 
 

@@ -5,6 +5,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from itertools import chain, islice
@@ -20,6 +21,7 @@ from upreel.media.formats import UNSPECIFIED
 from upreel.media.location import Location, packets_of
 from upreel.media.picture import Picture, check_size
 from upreel.media.scan import MISSING, scan
+from upreel.media.siting import is_plainly_centred
 from upreel.media.timeline import clock_for, timeline_of
 
 SAMPLE_RUN = 11  # pictures in a row, enough to see a cadence twice
@@ -56,6 +58,8 @@ class Source(ABC):
         self.codec, self.container_format = stream.codec_context.codec.canonical_name, stream.container.format.name
         self.traits = decoding.traits_of(stream, stated_aspect, frame)
         self.side_data = {kind.name: bytes(data) for kind, data in frame.side_data.items()}  # type: ignore[attr-defined]
+        if self.traits.chroma_location == "left" and is_plainly_centred(decoding.as_picture(*first, self.traits)):
+            self.traits = replace(self.traits, chroma_location="center")
         self.first = decoding.as_picture(*first, self.traits)
         is_unreadable = frame.colorspace == IPT_MATRIX or frame.color_trc == UNSPECIFIED == frame.colorspace
         if is_unreadable and self.first.format.colour.is_full_range and "DOVI_RPU_BUFFER" in self.side_data:
