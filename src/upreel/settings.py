@@ -32,7 +32,7 @@ class Settings:
     model: str | os.PathLike[str] = "auto"
     clean: str | os.PathLike[str] | None = None
     strength: float = 1.0
-    passes: int | None = None
+    passes: int = 1
     no_color_lock: bool = False
     no_reuse: bool = False
     precision: str = "auto"

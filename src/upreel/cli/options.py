@@ -19,7 +19,7 @@ OPTIONS: dict[str, tuple[Any, str, str]] = {
     "model": (str, "NAME|PATH|hf:REPO/FILE", "A name from `upreel models list`, or an .onnx, .pth or .safetensors file."),
     "clean": (str, "MODEL", "An x1 model to run before the upscaler."),
     "strength": (float, "0..1", "Blend the model's result with plain resampling."),
-    "passes": (int, "N", "How often the model runs. Default: once, or for a built-in model, as often as pays."),
+    "passes": (int, "N", "How often the model runs, before plain resampling does the rest."),
     "no_color_lock": (bool, "", "Let an outside model change broad colour and brightness."),
     "no_reuse": (bool, "", "Compute a frame even if its input equals that of the frame before."),
     "precision": (str, "", "auto takes the fastest that stays 55 dB from fp32 on this video."),

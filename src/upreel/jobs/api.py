@@ -48,7 +48,7 @@ class Upscaler:
     def __init__(self, model: PathLike = "auto", **options: Any) -> None:
         settings = Settings.of({**options, "model": model})
         self._models = Models(settings)
-        scale = self._models.model.facts.scale ** (settings.passes or 1)
+        scale = self._models.model.facts.scale ** settings.passes
         self._settings = replace(settings, scale=scale) if settings.to is None and settings.scale is None else settings
         self._upscalers: dict[tuple, FrameUpscaler] = {}
 
@@ -89,7 +89,7 @@ class Upscaler:
             width, height = output_size(first, settings.box, settings.scale, (1, 1))
             colour = enlarged_colour(source, width, height)
             target = replace(first.format, width=width, height=height, colour=colour).sited("left")
-            treatment = self._models.treatment(source, target)
+            treatment = self._models.treatment(source)
             backend, _ = self._models.backend(treatment, lambda: [first])
             self._upscalers[source, is_streaming] = FrameUpscaler(
                 treatment, backend, Framing(width, height, (1, 1)), target, usable_cores(), is_streaming=is_streaming

@@ -96,7 +96,7 @@ def make_plan(source: Source, destination: Destination | None, settings: Setting
         found = {"video": "interlaced video", "film": "telecined film"}[fields.usual]
         notes.append(f"{found} is made progressive at {float(fields.rate):.5g} fps")
     delivery = plan_delivery(source, destination, settings, fields, cut)
-    treatment = models.treatment(source.first.shown_format, delivery.encoding.format)
+    treatment = models.treatment(source.first.shown_format)
     chunks, frames = _chunks(source, cut, settings, fields)
     if delivery.is_single_still:
         chunks, frames = [chunks[0]._replace(stop=chunks[-1].stop)], 1

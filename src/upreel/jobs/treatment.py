@@ -1,6 +1,5 @@
 """From settings to the models that treat a picture, and the backend that runs them."""
 
-import math
 import os
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -15,9 +14,6 @@ from upreel.media.picture import Picture
 from upreel.models.loading import load_model
 from upreel.settings import Settings
 
-# A further pass of an int8 model costs four times the last, and is made only if so much enlargement is still to come.
-WORTH_A_PASS = 2.0
-
 
 class Models:
     """The models that settings name, loaded once for any number of sources."""
@@ -30,17 +26,12 @@ class Models:
         self.cleaner = load(os.fspath(settings.clean)) if settings.clean else None
         if self.cleaner and (self.cleaner.facts.scale, self.cleaner.facts.window) != (1, 1):
             raise Refused(f"--clean {self.cleaner.name} must be an x1 model of single frames; name this one with --model")
-        if self.model.facts.window > 1 and (settings.passes or 1) > 1:
+        if self.model.facts.window > 1 and settings.passes > 1:
             raise Refused(f"{self.model.name} reads several frames, and can make only one pass")
         self.backends = candidates(Treatment(self.model, self.cleaner), settings.engine, settings.precision)
 
-    def treatment(self, source: PictureFormat, target: PictureFormat) -> Treatment:
-        settings, scale = self.settings, self.model.facts.scale
-        passes = settings.passes or 1
-        if self.model.integer and not settings.passes:
-            ratio = math.sqrt(target.width * target.height / (source.width * source.height))
-            while ratio / scale**passes >= WORTH_A_PASS * 0.99 and passes < 2:
-                passes += 1
+    def treatment(self, source: PictureFormat) -> Treatment:
+        settings, scale, passes = self.settings, self.model.facts.scale, self.settings.passes
         if (largest := max(source.width, source.height) * scale**passes) > 2 * LARGEST_OUTPUT:
             raise Refused(f"{passes} passes of {self.model.name} would reach {largest} px a side: use fewer --passes")
         return Treatment(self.model, self.cleaner, passes, settings.strength, not settings.no_color_lock)

@@ -11,16 +11,16 @@ from upreel.media.filters import Filter, filtered
 
 CATMULL_ROM = "flags=bicubic+accurate_rnd:param0=0:param1=0.5"  # the "bicubic" of the literature
 SHRINKERS = {
-    CATMULL_ROM: 0.4,
-    "flags=bicubic+accurate_rnd": 0.35,
-    "flags=lanczos+accurate_rnd": 0.1,
-    "flags=spline+accurate_rnd": 0.05,
-    "flags=area+accurate_rnd": 0.07,
-    "flags=bilinear+accurate_rnd": 0.03,
+    CATMULL_ROM: 0.55,
+    "flags=bicubic+accurate_rnd": 0.33,
+    "flags=lanczos+accurate_rnd": 0.05,
+    "flags=spline+accurate_rnd": 0.03,
+    "flags=area+accurate_rnd": 0.03,
+    "flags=bilinear+accurate_rnd": 0.01,
 }
-CLEAN_SHARE = 0.3
-MPEG2_SHARE = 0.25  # of the compressed pairs, as is the next
-INTERLACED_SHARE = 0.1
+CLEAN_SHARE = 0.35
+MPEG2_SHARE = 0.15  # of the compressed pairs, as is the next
+INTERLACED_SHARE = 0.06
 CLIP_FRAMES = 6
 MOST_MOTION = 3  # pixels a frame, before shrinking
 

@@ -11,7 +11,7 @@ class Recipe:
 
     scale: int = 2
     width: int = 16
-    depth: int = 5  # inner layers
+    depth: int = 6  # inner layers
     steps: int = 50_000
     pairs: int = 6000
     batch: int = 8

@@ -1,0 +1,97 @@
+"""What the benchmarks share: their inputs, timing whole processes, and printing figures beside their targets."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from upreel.files import cache_folder
+
+UPREEL = [sys.executable, "-m", "upreel"]
+Command = Sequence[object]
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    cpu_seconds: float
+    megabytes: float  # peak resident memory
+    first_byte_seconds: float
+    output: bytes  # the start of it
+
+
+def material(*parts: str) -> Path:
+    """A path in the folder of clips, models and truth that `UPREEL_SHARED` names."""
+    if "UPREEL_SHARED" not in os.environ:
+        sys.exit("set UPREEL_SHARED to the folder of benchmark material; docs/figures.md describes it")
+    return Path(os.environ["UPREEL_SHARED"], *parts)
+
+
+def scratch(name: str) -> Path:
+    return cache_folder("benchmarks") / name
+
+
+def made(name: str, *arguments: object) -> Path:
+    """A clip that FFmpeg's command line makes, once."""
+    path = scratch(name)
+    if not path.exists():
+        partial = path.with_stem("partial")
+        subprocess.run(["ffmpeg", "-v", "error", "-y", *map(str, arguments), partial], check=True)
+        partial.replace(path)
+    return path
+
+
+def live_action(height: int, frames: int, rate: int = 30) -> Path:
+    """Camera footage in which no frame repeats its neighbour, as H.264."""
+    source = material("data/clips/cups_720p.mp4")
+    filters = f"scale=-2:{height}:flags=lanczos,setpts=N/{rate}/TB"
+    encoding = "-c:v", "libx264", "-preset", "veryfast", "-crf", 20, "-g", 60, "-colorspace", "bt709"
+    arguments = "-stream_loop", -1, "-i", source, "-an", "-vf", filters, "-r", rate, "-frames:v", frames, *encoding
+    return made(f"live_{height}p_{frames}.mp4", *arguments)
+
+
+def run(command: Command, *, skip: int = 0) -> Run:
+    """Run a process, and read its output as a consumer would. The first byte counts after `skip` bytes."""
+    started, first, head, total = time.perf_counter(), 0.0, b"", 0
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as process:
+        assert process.stdout and process.stderr
+        block = bytearray(1 << 20)
+        while count := process.stdout.readinto(block):
+            head, total = head + block[: max(0, min(count, 65536 - len(head)))], total + count
+            first = first or (time.perf_counter() - started) * (total > skip)
+        errors = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise RuntimeError(f"{command} failed: {errors.decode()[-500:]}")
+    return Run(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, first, head)
+
+
+def medians(commands: Mapping[str, Command], repeats: int, *, skip: int = 0) -> dict[str, Run]:
+    """The middle run of each command. They take turns, so that a slow spell of the machine falls on all alike."""
+    runs: dict[str, list[Run]] = {name: [] for name in commands}
+    for _ in range(repeats):
+        for name, command in commands.items():
+            runs[name].append(run(command, skip=skip))
+    middle = {name: statistics.median_high(each.seconds for each in own) for name, own in runs.items()}
+    return {name: next(each for each in own if each.seconds == middle[name]) for name, own in runs.items()}
+
+
+def peer(clip: Path, model: Path, planes: str, mode: str) -> Command:
+    """vs-mlrt on the same work. `PEER_PYTHON` is a Python that has it."""
+    if "PEER_PYTHON" not in os.environ:
+        sys.exit("set PEER_PYTHON to a Python with vs-mlrt; docs/figures.md says how to make one")
+    return [os.environ["PEER_PYTHON"], material("tools/peer_vsmlrt.py"), clip, model, planes, mode]
+
+
+def figure(name: str, value: float, unit: str = "", *, least: float | None = None, most: float | None = None) -> None:
+    verdict = ""
+    if least is not None or most is not None:
+        is_met = value >= least if least is not None else value <= most
+        verdict = f"target {'>=' if least is not None else '<='} {least if least is not None else most:g}: "
+        verdict += "met" if is_met else "MISSED"
+    print(f"{name:<66}{value:>10.4g} {unit:<8}{verdict}".rstrip(), flush=True)

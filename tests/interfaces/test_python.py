@@ -1,0 +1,36 @@
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+
+import upreel
+from tests.networks import decibels, scenery
+
+
+@pytest.mark.parametrize("channels", [(), (1,), (3,), (4,)])
+@pytest.mark.parametrize(("dtype", "peak"), [(np.uint8, 255), (np.uint16, 65535), (np.float32, 1)])
+def test_an_array_comes_back_larger_in_the_same_form(channels, dtype, peak):
+    planes = scenery(channels[0] if channels else 1, 21, 30)
+    picture = (planes.transpose(1, 2, 0).reshape(21, 30, *channels) * peak).astype(dtype)
+    result = upreel.Upscaler()(picture)
+    assert (result.shape, result.dtype) == ((42, 60, *channels), dtype)
+    assert decibels(result.reshape(21, 2, 30, 2, *channels).mean((1, 3)), picture, peak) > 30
+
+
+def test_frames_keep_their_times_and_order_in_a_stream():
+    frames = [av.VideoFrame.from_ndarray(np.full((24, 32, 3), 10 * index, np.uint8)).reformat(format="nv12") for index in range(20)]
+    for index, frame in enumerate(frames):
+        frame.pts, frame.time_base = 3 * index, Fraction(1, 90)
+    upscaler = upreel.Upscaler(to="128x96")
+    results = list(upscaler.stream(frames))
+    assert [(each.time, each.width, each.format.name) for each in results] == [(each.time, 128, "yuv420p") for each in frames]
+    assert [each.to_ndarray()[5, 5] for each in results] == [each.to_ndarray()[5, 5] for each in frames]
+    np.testing.assert_array_equal(upscaler(frames[7]).to_ndarray(), results[7].to_ndarray())
+
+
+def test_mistakes_are_named():
+    with pytest.raises(upreel.Refused, match="did you mean chunk_seconds"):
+        upreel.upscale("in.mp4", chunk_second=3)
+    with pytest.raises(upreel.Refused, match=r"int64 \[3, 8, 8\]"):
+        upreel.Upscaler()(np.zeros((3, 8, 8), int))
