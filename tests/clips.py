@@ -57,7 +57,7 @@ def video(path):
 
 def times(path, stream="V:0"):
     frames = probe(path, "-select_streams", stream, "-show_frames")["frames"]
-    return np.array([float(frame["best_effort_timestamp_time"]) for frame in frames])
+    return np.array([float(frame.get("best_effort_timestamp_time", "nan")) for frame in frames])
 
 
 def frames(path):

@@ -126,7 +126,7 @@ def test_held_frames_are_not_computed_again_and_the_bytes_are_the_same(window):
     options = EXACT | {"model": saved(frame_picker(3, 0)) if window > 1 else "standard"}
     reused, computed = (upreel.upscale("in.mkv", f"{flag}.mkv", no_reuse=flag, **options) for flag in (False, True))
     assert computed.frames_repeated == 0
-    assert reused.frames_repeated == reused.frames - 4 if window == 1 else reused.frames_repeated > 8
+    assert reused.frames - 4 * window <= reused.frames_repeated <= reused.frames - 4
     assert clips.frames("False.mkv") == clips.frames("True.mkv")
 
 

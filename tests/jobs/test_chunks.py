@@ -50,7 +50,7 @@ def assert_chunks_change_nothing(source, folder, seconds, window):
 @settings(max_examples=3)
 @given(group=st.integers(1, 20), seconds=st.floats(0.1, 1.2), window=st.sampled_from([1, 3, 5]), is_variable=st.booleans())
 def test_any_group_of_pictures_and_timing(kind, group, seconds, window, is_variable):
-    timing = "-vf select='lt(mod(n*n,7),3)' -vsync vfr" if is_variable and kind.endswith(("mkv", "mp4", "webm")) else ""
+    timing = """-vf "select='lt(mod(n*n,7),3)'" -vsync vfr""" if is_variable and kind.endswith(("mkv", "mp4", "webm")) else ""
     with tempfile.TemporaryDirectory(dir=".") as folder:
         source = clips.ffmpeg(f"{clips.pattern(4, 24, '64x48')} {timing} {GROUPS[kind]} -g {group}", f"{folder}/{kind}")
         assert assert_chunks_change_nothing(source, folder, seconds, window) == len(clips.lumas(source))

@@ -74,13 +74,13 @@ def test_pictures_that_straddle_two_frames_are_put_back_together():
 
 @pytest.mark.parametrize("phase", range(5))
 def test_a_cadence_that_breaks_loses_no_picture_and_repeats_none(phase):
-    moments = stretch("film", 33) + stretch("film", 32, 5, phase)
+    moments = stretch("film", 33) + stretch("film", 32, 5.07, phase)
     upreel.upscale(woven(moments), "out.mkv", **PLAIN)
     assert_shows("out.mkv", moments)
 
 
 def test_film_mixed_with_video_is_decided_by_stretch_and_stays_in_time():
-    moments = stretch("film", 30) + stretch("video", 30, 5) + stretch("film", 30, 9)
+    moments = stretch("film", 30) + stretch("video", 30, 5.07) + stretch("film", 30, 9)
     upreel.upscale(woven(moments), "out.mkv", **PLAIN)
     assert_shows("out.mkv", moments)
     np.testing.assert_allclose(clips.times("out.mkv")[[24, 84]], [1.001, 2.002], atol=0.001)

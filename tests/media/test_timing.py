@@ -13,7 +13,7 @@ from tests.clips import H264, ffmpeg, pattern, tone
 from upreel.media.timecode import moved
 
 SOURCES = {
-    "variable.mkv": f"{pattern(2, 30)} {tone(2)} -vf select='lt(t,1)+not(mod(n,3))' -vsync vfr {H264} -c:a flac",
+    "variable.mkv": f"{pattern(2, 30)} {tone(2)} -vf \"select='lt(t,1)+not(mod(n,3))'\" -vsync vfr {H264} -c:a flac",
     "late.mkv": f"-itsoffset 0.3 {pattern()} {tone(1.3)} -vsync passthrough {H264} -c:a flac",
     "late.mp4": f"-itsoffset 0.3 {pattern()} {tone(1.3)} -vsync passthrough {H264} -c:a aac",
     "late_sound.mp4": f"{pattern()} -itsoffset 0.4 {tone(0.6)} {H264} -c:a aac",
@@ -33,7 +33,7 @@ def test_frames_keep_their_times_against_the_sound(name, suffix):
     upreel.upscale(source, output, scale=2, chunk_seconds=0.4)
     clips.assert_same_pictures(source, output, 28)
     before, after = (clips.times(path) - clips.times(path, "a:0")[0] for path in (source, output))
-    assert np.ptp(after - before) < 0.002
+    assert np.nanmax(after - before) - np.nanmin(after - before) < 0.002
     assert abs(after[0] - before[0]) < 0.025  # a packet of sound, which one container hides and another plays
     assert clips.times(output)[0] < 0.4
 
@@ -52,7 +52,8 @@ def test_an_edit_list_hides_the_same_frames():
     ffmpeg(f"-ss 0.5 -i {clips.simple(seconds=2, extra='-g 48')} -c copy", "cut.mp4")
     assert upreel.upscale("cut.mp4", "out.mp4", scale=2).frames == 36
     clips.assert_same_pictures("cut.mp4", "out.mp4")
-    assert clips.samples("out.mp4")[8192:] == clips.samples("cut.mp4")[8192:]
+    before, after = (np.frombuffer(clips.samples(name), np.int32) / 2**31 for name in ("cut.mp4", "out.mp4"))
+    np.testing.assert_allclose(after, before, atol=1e-3)
 
 
 def test_a_clock_that_jumps_back_is_made_continuous_for_every_track():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from upreel.engines.base import Engine
 from upreel.models import layers
 from upreel.models.formula import evaluate
-from upreel.models.int8 import LEVEL_OFFSET, rescale
+from upreel.models.int8 import LEAST_RESIDUAL, LEVEL_OFFSET, rescale
 from upreel.models.layers import MIX_BITS, TAP_BITS, WHITE, Layer
 from upreel.models.program import WHOLE, Tile
 
@@ -106,6 +106,7 @@ def _integer_conv(layer: layers.IntegerConv, *inputs: NDArray) -> NDArray:
 @compute.register
 def _add_residual(layer: layers.AddResidual, levels: NDArray, residual: NDArray) -> NDArray:
     order = np.arange(layer.scale**2).reshape(1, layer.scale, layer.scale)
+    residual = np.where(abs(residual) < LEAST_RESIDUAL, 0, residual)
     return _levels(_squares(residual + levels[..., None], order)[..., 0])
 
 

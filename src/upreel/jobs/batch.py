@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from upreel.errors import Refused, UpreelError, as_upreel_error
 from upreel.jobs.destination import STANDARD_STREAM, Destination
@@ -43,7 +43,7 @@ def _is_folder(output: str) -> bool:
 
 def _default_stem(text: str, folder: Path | None, label: str, *, with_suffix: bool = False) -> Path:
     """An output's path without its suffix: beside its input, unless a folder is named."""
-    path = Path(PurePosixPath(urlsplit(text).path).name or "video") if is_url(text) else Path(text)
+    path = Path(PurePosixPath(unquote(urlsplit(text).path)).name or "video") if is_url(text) else Path(text)
     name = NUMBER.sub("", path.stem).rstrip("._-") or "sequence" if is_sequence(path) else path.stem
     return (folder or path.parent) / f"{name}{path.suffix.replace('.', '_') if with_suffix else ''}_{label}"
 

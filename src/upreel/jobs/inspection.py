@@ -63,6 +63,7 @@ def inspect_video(text: str, settings: Settings) -> dict[str, Any]:
             "passes": plan.treatment.passes,
             "engine": plan.backend.engine,
             "precision": plan.backend.precision,
+            "fidelity_db": plan.fidelity,
             "codec": encoding.codec,
             "pixel_format": encoding.pixel_format,
             "container": plan.delivery.suffix,

@@ -89,6 +89,8 @@ def make_plan(source: Source, destination: Destination | None, settings: Setting
         if not settings.salvage:
             raise Refused(f"{where}: --salvage upscales the part that can be read")
         notes.append(where)
+    if isinstance(source, FileSource) and source.timeline.is_invented:
+        notes.append(f"the source gives every frame the same time, so they are played at {source.rate} fps")
     start = source.origin + settings.start_seconds
     cut = Cut(start, None if settings.duration_seconds is None else start + settings.duration_seconds)
     fields = plan_fields(source, settings.deinterlace, settings.field_order)  # type: ignore[arg-type]

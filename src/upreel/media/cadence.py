@@ -1,9 +1,10 @@
 """Tells video, film and progressive pictures apart by how the fields of neighbouring frames fit together."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,12 +59,23 @@ def _combing(tops: NDArray, bottoms: NDArray, moving: NDArray) -> float:
     return float((teeth.clip(min=0) * moving).sum())
 
 
-def evidence(earlier: Picture, later: Picture) -> Evidence:
+class Pair(NamedTuple):
+    """What two neighbouring frames show. `change` is their mean difference in 8-bit levels."""
+
+    evidence: Evidence = Evidence.NONE
+    change: float = 0
+
+
+def compared(earlier: Picture, later: Picture) -> Pair:
     lines = earlier.format.height // 4 * 4
     if lines < 16:
-        return Evidence.NONE
+        return Pair()
     old, new = (picture.coarse_luma(lines + 1, 200)[:lines] for picture in (earlier, later))
     change = abs(new - old)
+    return Pair(_evidence(old, new, change), float(change[::3].mean()))
+
+
+def _evidence(old: NDArray, new: NDArray, change: NDArray) -> Evidence:
     top_change, bottom_change = change[2:-2:2], change[1:-3:2]
     noise = float(np.median(change[::5, ::3]))
     moving = np.maximum(top_change, bottom_change) > min(LEAST_MOTION + 3 * noise, SURE_MOTION)
@@ -106,47 +118,48 @@ def _costs(is_top_first: bool) -> dict[Kind, dict[Evidence, float]]:
 
 
 def likeliest(
-    seen: Sequence[Evidence], allowed: Sequence[Kind], usual: Sequence[Kind], is_top_first: bool
+    pairs: Sequence[Pair], allowed: Sequence[Kind], usual: Sequence[Kind], is_top_first: bool
 ) -> tuple[float, list[Kind]]:
-    """The kind of each frame that best explains the evidence between it and the frame before, and at what cost."""
-    against = _costs(is_top_first)
-    costs: dict[Kind, float] = dict.fromkeys(allowed, 0.0)
-    steps = []
-    for shown in seen:
-        best = min(costs, key=costs.__getitem__)
-        options = {NEXT[kind]: min((costs[kind], kind), (costs[best] + SWITCH_COST, best), key=_first) for kind in costs}
-        steps.append({kind: before for kind, (_, before) in options.items()})
-        costs = {
-            kind: options[kind][0]
-            + against[kind].get(shown, shown is not Evidence.NONE)
-            + UNUSUAL_COST * (kind not in usual)
-            for kind in allowed
-        }
-    kinds = [min(costs, key=costs.__getitem__)]
-    total = costs[kinds[0]]
+    """The kind of each frame that best explains the pairs that each makes with the one before, and at what cost.
+
+    Kinds switch at edits. So the pair at a switch counts for nothing, and the more it changes, the likelier it is one.
+    """
+    against, index = _costs(is_top_first), {kind: place for place, kind in enumerate(allowed)}
+    earlier = np.argsort([index[NEXT[kind]] for kind in allowed])
+    unusual = UNUSUAL_COST * np.array([kind not in usual for kind in allowed])
+    costs, steps = np.zeros(len(allowed)), []
+    for shown, change in pairs:
+        staying = costs[earlier] + [against[kind].get(shown, shown is not Evidence.NONE) for kind in allowed]
+        switching = costs.min() + SWITCH_COST + 1 / (1 + change / 10)
+        steps.append(np.where(staying <= switching, earlier, costs.argmin()))
+        costs = np.minimum(staying, switching) + unusual
+    path = [int(costs.argmin())]
     for step in steps[:0:-1]:
-        kinds.append(step[kinds[-1]])
-    return total, kinds[::-1]
+        path.append(step[path[-1]])
+    return float(costs.min()), [allowed[place] for place in reversed(path)]
 
 
-def _first(option: tuple[float, Kind]) -> float:
-    return option[0]
+def is_linked(before: Kind | None, kind: Kind | None, pair: Pair) -> bool:
+    """Whether a picture that the frame before began goes on in this one. An edit can part them and keep the cadence."""
+    cuts = [Evidence.BETWEEN_FRAMES, Evidence.EVERY_FIELD]
+    if kind is not Kind.FILM_DD:  # whose repeated field noise can hide
+        cuts += [Evidence.EVERY_FIELD_TOP_FIRST, Evidence.EVERY_FIELD_BOTTOM_FIRST]
+    return before is not None and NEXT[before] is kind and pair.evidence not in cuts
 
 
-def survey(runs: Iterable[Sequence[Evidence]], allowed: Sequence[Kind], is_top_first: bool) -> tuple[Counter[Kind], bool]:
+def pairs_in(run: Sequence[Picture]) -> list[Pair]:
+    return [compared(*each) for each in pairwise(run) if each[0].format == each[1].format]
+
+
+def survey(seen: Sequence[Sequence[Pair]], allowed: Sequence[Kind], is_top_first: bool) -> tuple[Counter[Kind], bool]:
     """How many moving frames of each kind some sample runs hold, and the field order that explains them best."""
-    runs = [run for run in runs if run]
+    kinds = [kind for kind in allowed if kind is not Kind.VIDEO_OTHER_ORDER]
     results = []
     for order in (is_top_first, not is_top_first):
-        kinds = [kind for kind in allowed if kind is not Kind.VIDEO_OTHER_ORDER]
-        paths = [likeliest(run, kinds, [Kind.PROGRESSIVE], order) for run in runs]
-        expected = _costs(order)
-        counts = Counter(
-            kind for run, (_, path) in zip(runs, paths) for shown, kind in zip(run, path) if shown in expected[kind]
-        )
-        results.append((sum(cost for cost, _ in paths) + 1.5 * (order != is_top_first), counts, order))
+        cost, counts, expected = 1.5 * (order != is_top_first), Counter[Kind](), _costs(order)
+        for pairs in filter(None, seen):
+            more, path = likeliest(pairs, kinds, [Kind.PROGRESSIVE], order)
+            cost += more
+            counts.update(kind for pair, kind in zip(pairs, path) if pair.evidence in expected[kind])
+        results.append((cost, counts, order))
     return min(results, key=lambda result: result[0])[1:]
-
-
-def evidence_in(run: Sequence[Picture]) -> list[Evidence]:
-    return [evidence(*pair) for pair in pairwise(run) if pair[0].format == pair[1].format]

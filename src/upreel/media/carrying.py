@@ -58,6 +58,7 @@ class Carrier:
     def __init__(self, source: InputContainer, output: OutputContainer, methods: Mapping[int, Method]) -> None:
         self.source, self.methods = source, methods
         self.targets: dict[int, Stream] = {}
+        self.converters: dict[int, _Converter] = {}
         # Matroska numbers its tracks by stream, so what it keeps as attachments must come last.
         for index in sorted(methods, key=lambda index: methods[index] == "attach" or source.streams[index].type == "attachment"):
             stream, method = source.streams[index], methods[index]
@@ -70,7 +71,8 @@ class Carrier:
             elif method == "subrip":
                 target = output.add_mux_stream("subrip", time_base=stream.time_base)
             else:
-                target = _sound_encoder(stream, output, method)
+                self.converters[index] = _Converter(stream, output, method)
+                target = self.converters[index].target
             copy_tags(stream, target)
             target.disposition = stream.disposition
             self.targets[index] = target
@@ -99,17 +101,17 @@ class Carrier:
                 _fill_times(packet, ends)
                 if not _move(packet, shifts.at(index, number), cut, is_started=index in started):
                     continue
+                packet = _trimmed(packet, cut)
             started.add(index)
-            if isinstance(target, av.AudioStream) and method != "copy":
-                yield from _converted(packet, target)
+            if index in self.converters:
+                yield from self.converters[index].converted(packet)
                 continue
             if method == "subrip" and not (packet := _as_subrip(packet)).size:
                 continue
             packet.stream = target
             yield packet
-        for index, target in self.targets.items():
-            if isinstance(target, av.AudioStream) and self.methods[index] != "copy":
-                yield from target.encode(None)
+        for converter in self.converters.values():
+            yield from converter.converted(None)
 
 
 def _fill_times(packet: av.Packet, ends: dict[int, int]) -> None:
@@ -137,25 +139,52 @@ def _move(packet: av.Packet, shift: Fraction, cut: Cut, *, is_started: bool) -> 
     return end * base > -(0 if codec_name(packet.stream).startswith(("pcm_", "flac")) else PRE_ROLL) or start >= 0
 
 
-def _sound_encoder(stream: Stream, output: OutputContainer, codec: str) -> Stream:
-    assert isinstance(stream, av.AudioStream)
-    target = output.add_stream(codec, rate=stream.rate)
-    assert isinstance(target, av.AudioStream)
-    is_named = not any(channel.name in ("NONE", "UNK") for channel in stream.layout.channels)
-    target.layout = stream.layout if is_named else f"{stream.channels}c"  # type: ignore[assignment]
-    if codec == "flac":
-        target.format = "s16" if stream.format.bits <= 16 else "s32"  # type: ignore[assignment]
-    return target
+def _trimmed(packet: av.Packet, cut: Cut) -> av.Packet:
+    """Plain PCM is cut to the sample. Other sound can only be cut between packets."""
+    stream, base = packet.stream, packet.time_base
+    match = re.fullmatch(r"pcm_[suf](\d+)([lb]e)?", codec_name(stream))
+    if not (match and isinstance(stream, av.AudioStream)) or packet.pts is None:
+        return packet
+    size, start = int(match[1]) // 8 * stream.channels, packet.pts * base
+    first = max(round(-start * stream.rate), 0) * size
+    last = packet.size if cut.stop is None else round((cut.stop - cut.start - start) * stream.rate) * size
+    if (not first and last >= packet.size) or first >= min(last, packet.size):
+        return packet
+    part = av.Packet(bytes(packet)[first:last])
+    part.stream, part.time_base, part.is_keyframe = stream, base, True
+    part.pts = part.dts = max(packet.pts, 0)
+    part.duration = round(Fraction(part.size // size, stream.rate) / base)
+    return part
 
 
-def _converted(packet: av.Packet, target: av.AudioStream) -> Iterator[av.Packet]:
-    try:
-        frames = packet.decode()
-    except av.InvalidDataError:  # a damaged packet leaves a gap, as it does in a player
-        return
-    for frame in frames:
-        assert isinstance(frame, av.AudioFrame)
-        yield from target.encode(frame)
+class _Converter:
+    """Decodes sound that a container cannot hold, and stores it without further loss."""
+
+    def __init__(self, stream: Stream, output: OutputContainer, codec: str) -> None:
+        target = output.add_stream(codec, rate=stream.codec_context.rate)  # type: ignore[attr-defined]
+        assert isinstance(stream, av.AudioStream) and isinstance(target, av.AudioStream)
+        is_named = not any(channel.name in ("NONE", "UNK") for channel in stream.layout.channels)
+        target.layout = stream.layout if is_named else f"{stream.channels}c"  # type: ignore[assignment]
+        if codec == "flac":
+            target.format = "s16" if stream.format.bits <= 16 else "s32"  # type: ignore[assignment]
+        self.stream, self.target = stream, target
+        self._next: int | None = None
+
+    def converted(self, packet: av.Packet | None) -> Iterator[av.Packet]:
+        """None flushes."""
+        try:
+            frames = self.stream.codec_context.decode(packet)
+        except av.InvalidDataError:  # a damaged packet leaves a gap, as it does in a player
+            frames = []
+        rate = self.target.rate
+        for frame in frames:
+            # Samples are counted, as stamps are often rounded. Only a real gap moves the count on.
+            stamp = round(frame.time * rate) if packet and frame.time is not None else self._next or 0
+            frame.pts = stamp if self._next is None or stamp - self._next > PRE_ROLL * rate else self._next
+            frame.time_base, self._next = Fraction(1, rate), frame.pts + frame.samples
+            yield from self.target.encode(frame)
+        if packet is None:
+            yield from self.target.encode(None)
 
 
 def _as_subrip(packet: av.Packet) -> av.Packet:

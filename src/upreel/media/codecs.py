@@ -166,6 +166,8 @@ def target_format(codec: str, pixel_format: str, width: int, height: int, source
         return replace(layout, colour=Colour(RGB if layout.family == "rgb" else BT601, True, *tags)).sited("center")
     from_rgb = BT2020 if is_wide else BT709 if is_hd(width, height) else BT601
     matrix = RGB if layout.family == "rgb" else from_rgb if colour.matrix == RGB else colour.matrix
+    if codec == "dnxhr" and matrix in LUMA_WEIGHTS and not is_wide:  # it has no way to say BT.601
+        matrix = BT709
     keeps_range = layout.family == source.family and codec not in ("prores", "dnxhr")
     is_full = layout.family == "rgb" or pixel_format.startswith("yuvj") or (keeps_range and colour.is_full_range)
     primaries = colour.primaries if colour.primaries != UNSPECIFIED else BT2020 if is_wide else BT709

@@ -15,6 +15,7 @@ from upreel.media.formats import PictureFormat, tag
 from upreel.media.hdr import StaticHdr
 
 os.environ.setdefault("SVT_LOG", "1")  # errors only; SVT-AV1 prints to standard error by itself
+PRESETS = ("ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow", "placebo")
 
 
 class Encoded(NamedTuple):
@@ -52,6 +53,8 @@ def encoder_options(
     if choices and "crf" not in known.defaults:
         raise Refused(f"--{next(iter(choices))} does not apply to {codec}: it is for h264, hevc and av1")
     options = {**known.defaults, **choices}
+    if codec in ("h264", "hevc") and options["preset"] not in PRESETS:
+        raise Refused(f"--preset {options['preset']} is unknown to {codec}: use {', '.join(PRESETS)}")
     if "bitrate" in options:
         options["b"] = options.pop("bitrate")
         del options["crf"]

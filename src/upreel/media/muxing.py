@@ -50,10 +50,13 @@ class Mux:
 
     def rehearse(self) -> None:
         """Write the header to memory, so that the muxer objects before any work is done."""
+        is_written = False
         try:
             with self._opened(io.BytesIO(), {}):
-                pass
+                is_written = True
         except (av.FFmpegError, ValueError) as error:
+            if is_written:  # MXF objects to ending with no packets
+                return
             reason = error.strerror if isinstance(error, av.FFmpegError) else error
             what = f"{self.encoding.codec} at {float(self.encoding.rate):.5g} fps with these tracks"
             raise Refused(f"the {self.muxer} container cannot hold {what} ({reason}): use .mkv or .mov") from None

@@ -5,16 +5,16 @@ from its frame's own time. So where reading starts changes nothing.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import groupby
-from typing import Literal
+from itertools import groupby, islice
+from typing import Literal, NamedTuple
 
 import av
 from av.filter import Graph
 
-from upreel.media.cadence import FILM, NEXT, Evidence, Kind, evidence, evidence_in, likeliest, survey
+from upreel.media.cadence import FILM, Evidence, Kind, Pair, compared, is_linked, likeliest, pairs_in, survey
 from upreel.media.filters import add_source, drain
 from upreel.media.formats import new_frame, planes_of
 from upreel.media.picture import Picture
@@ -38,6 +38,7 @@ class Fields:
     allowed: tuple[Kind, ...]  # empty if the pictures pass untouched
     is_top_first: bool
     frame_rate: Fraction  # of the source's frames, each of which may be two packets
+    trusts_flags: bool = False  # only frames that are flagged as interlaced are looked at
 
     @property
     def rate(self) -> Fraction:
@@ -58,7 +59,7 @@ def plan_fields(source: Source, mode: Mode, order: str) -> Fields:
         return Fields("progressive", (), is_top_first, source.rate)
     seen, packets_a_frame = [], 1
     for run in source.sample_runs():
-        seen.append(evidence_in(run))
+        seen.append(pairs_in(run))
         is_flagged = is_flagged or any(picture.frame.interlaced_frame for picture in run)
         if is_flagged and len(run) > 3 and all(picture.duration * source.rate > 1.9 * source.clock for picture in run):
             packets_a_frame = 2
@@ -75,8 +76,9 @@ def plan_fields(source: Source, mode: Mode, order: str) -> Fields:
         "film": sum(counts[kind] for kind in FILM),
         "progressive": counts[Kind.PROGRESSIVE] + counts[Kind.SHIFTED],
     }
-    if not (is_flagged or source.codec in FIELD_CODECS) and counts.total() - counts[Kind.PROGRESSIVE] < LEAST_PROOF:
-        return Fields("progressive", (), is_top_first, frame_rate)
+    is_proven = could_have_fields and counts.total() - counts[Kind.PROGRESSIVE] >= LEAST_PROOF
+    if not (is_flagged or is_proven):
+        return Fields("progressive", allowed * (source.codec in FIELD_CODECS), is_top_first, frame_rate, True)
     usual = max(shares, key=shares.__getitem__) if counts.total() > 1 else "video" if is_flagged else "progressive"
     return Fields(usual, allowed, is_top_first, frame_rate)  # type: ignore[arg-type]
 
@@ -87,38 +89,45 @@ def progressive(pictures: Iterable[Picture], fields: Fields, source: Source) -> 
         return
     for _, run in groupby(pictures, key=lambda picture: picture.format):
         restorer = _Restorer(fields, source.clock)
-        for neighbours, kinds in _judged(run, fields, source):
-            yield from restorer.restored(neighbours, kinds)
+        for neighbours, verdict in _judged(run, fields, source):
+            yield from restorer.restored(neighbours, verdict)
 
 
 Neighbours = tuple[Picture | None, Picture, Picture | None]
 
 
-def _judged(pictures: Iterable[Picture], fields: Fields, source: Source) -> Iterator[tuple[Neighbours, Sequence]]:
-    """Each picture with the one before and after it, and the kinds of all three."""
+class _Verdict(NamedTuple):
+    kind: Kind
+    is_continued: bool  # its first field belongs to a picture that the frame before began
+    continues: bool
+
+
+def _judged(pictures: Iterable[Picture], fields: Fields, source: Source) -> Iterator[tuple[Neighbours, _Verdict]]:
+    """Each picture with the one before and after it."""
     usual = {"progressive": [Kind.PROGRESSIVE], "video": [Kind.VIDEO], "film": FILM}[fields.usual]
     waiting: deque[Picture] = deque()
-    seen: deque[Evidence] = deque()  # for the waiting pictures, after that of up to LOOK_BEHIND earlier ones
+    seen: deque[Pair] = deque()  # for the waiting pictures, after those of up to LOOK_BEHIND earlier ones
     previous: Picture | None = None
 
-    def block_length() -> int:
-        block = source.rank(waiting[0].time) // BLOCK
-        return sum(source.rank(picture.time) // BLOCK == block for picture in list(waiting)[:BLOCK])
-
-    def block() -> Iterator[tuple[Neighbours, Sequence]]:
+    def block() -> Iterator[tuple[Neighbours, _Verdict]]:
         nonlocal previous
-        length, behind = block_length(), len(seen) - len(waiting)
-        context = list(seen)[: behind + length + LOOK_AHEAD]
-        kinds = [None, *likeliest(context, fields.allowed, usual, fields.is_top_first)[1], None]
+        blocks = [source.rank(picture.time) // BLOCK for picture in islice(waiting, BLOCK)]
+        length, behind = blocks.count(blocks[0]), len(seen) - len(waiting)
+        pairs = list(seen)[: behind + length + LOOK_AHEAD]
+        _, kinds = likeliest(pairs, fields.allowed, usual, fields.is_top_first)
+        links = [*map(is_linked, [None, *kinds], kinds, pairs), False]
         for index in range(behind, behind + length):
             picture = waiting.popleft()
-            yield (previous, picture, waiting[0] if waiting else None), kinds[index : index + 3]
+            yield (previous, picture, waiting[0] if waiting else None), _Verdict(kinds[index], *links[index : index + 2])
             previous = picture
         while len(seen) - len(waiting) > LOOK_BEHIND:
             seen.popleft()
 
     for picture in pictures:
-        seen.append(evidence(waiting[-1], picture) if waiting and len(fields.allowed) > 1 else Evidence.NONE)
+        if fields.trusts_flags and not picture.frame.interlaced_frame:
+            seen.append(Pair(Evidence.BETWEEN_FRAMES))
+        else:
+            seen.append(compared(waiting[-1], picture) if waiting and len(fields.allowed) > 1 else Pair())
         waiting.append(picture)
         if len(waiting) >= BLOCK + LOOK_AHEAD:
             yield from block()
@@ -132,32 +141,30 @@ class _Restorer:
         self.graph: Graph | None = None
         self.is_primed_for: tuple[Picture | None, bool] = None, True
 
-    def restored(self, neighbours: Neighbours, kinds: Sequence[Kind | None]) -> Iterator[Picture]:
+    def restored(self, neighbours: Neighbours, verdict: _Verdict) -> Iterator[Picture]:
         _, picture, _ = neighbours
         is_flagged_film = abs(picture.duration / self.period - 1.25) < 0.04  # already at its own rate
-        frames = [(0.0, picture.frame)] if is_flagged_film else self._frames(neighbours, kinds)
+        frames = [(0.0, picture.frame)] if is_flagged_film else self._frames(neighbours, verdict)
         span = min(picture.duration, self.period)
         times = [picture.time + round(share * span) for share, _ in frames]
         if len(set(times)) < len(times):
             times, frames = times[:1], frames[:1]
         for index, (time, (_, frame)) in enumerate(zip(times, frames)):
-            duration = round(1.25 * span) if kinds[1] in FILM else picture.duration // len(frames)
-            yield replace(picture, frame=frame, time=time, duration=duration, **self._carried(neighbours, kinds, index))
+            duration = round(1.25 * span) if verdict.kind in FILM else picture.duration // len(frames)
+            yield replace(picture, frame=frame, time=time, duration=duration, **self._carried(neighbours, verdict, index))
 
-    def _carried(self, neighbours: Neighbours, kinds: Sequence[Kind | None], index: int) -> dict:
+    def _carried(self, neighbours: Neighbours, verdict: _Verdict, index: int) -> dict:
         """Captions and damage go with a frame's first picture. A frame that gives none hands them to the one before."""
         _, picture, following = neighbours
         owners = [picture] * (index == 0)
-        if following and tuple(kinds[1:]) == (Kind.FILM_CD, Kind.FILM_DD) and not index:
+        if following and verdict.kind is Kind.FILM_CD and verdict.continues and not index:
             owners.append(following)
         return {"captions": b"".join(each.captions for each in owners), "damaged": sum(each.damaged for each in owners)}
 
-    def _frames(self, neighbours: Neighbours, kinds: Sequence[Kind | None]) -> list[tuple[float, av.VideoFrame]]:
+    def _frames(self, neighbours: Neighbours, verdict: _Verdict) -> list[tuple[float, av.VideoFrame]]:
         """The pictures that start during a frame, each with how far into it."""
         _, picture, following = neighbours
-        before, kind, after = kinds
-        assert kind is not None
-        is_continued, continues = before is not None and NEXT[before] is kind, NEXT[kind] is after
+        kind, is_continued, continues = verdict
         if kind in (Kind.VIDEO, Kind.VIDEO_OTHER_ORDER):
             return list(zip((0, 0.5), self._fields(neighbours, self.fields.is_top_first == (kind is Kind.VIDEO))))
         if kind is Kind.FILM_DD and is_continued:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from upreel.media.scan import MISSING, Scan
 
 NTSC_FIELD = Fraction(1001, 60000)
+INVENTED_RATE = 25
 USUAL_RATES = (
     *(Fraction(rate) for rate in (24, 25, 30, 50, 60)),
     *(Fraction(rate * 1000, 1001) for rate in (24, 30, 60)),
@@ -23,6 +24,7 @@ class Timeline:
     is_steady: bool
     packet_times: NDArray  # in file order; `MISSING` for packets that are decoded but not shown
     times: NDArray  # of those shown, rising, and then the end of the last
+    is_invented: bool  # the file gives all its pictures one time
     are_in_file_order: bool  # so with reordered frames, a packet's time belongs to another picture
 
 
@@ -36,6 +38,7 @@ def timeline_of(scanned: Scan, base: Fraction, claimed_rates: Iterable[Fraction 
     is_shown = scanned.packets["is_discard"] == 0
     step = float(1 / (claims[0] if claims else Fraction(25)) / base)
     stamps = _stamps(scanned, step)[is_shown]
+    is_invented = len(stamps) > 1 and not np.ptp(stamps)
     order = np.argsort(stamps, kind="stable")
     last_duration = float(scanned.packets["duration"][is_shown][order[-1]] * base)
     seconds = _without_pulldown(_parted(stamps[order] * float(base)))
@@ -53,7 +56,7 @@ def timeline_of(scanned: Scan, base: Fraction, claimed_rates: Iterable[Fraction 
         times = np.maximum.accumulate(times - counter) + counter
     packet_times = np.full(len(is_shown), MISSING)
     packet_times[np.flatnonzero(is_shown)[order]] = times[:-1]
-    return Timeline(clock, rate, is_steady, packet_times, times, bool((np.diff(order) > 0).all()))
+    return Timeline(clock, rate, is_steady, packet_times, times, is_invented, bool((np.diff(order) > 0).all()))
 
 
 def _stamps(scanned: Scan, step: float) -> NDArray:
@@ -81,7 +84,7 @@ def _parted(seconds: NDArray) -> NDArray:
     distinct, firsts = np.unique(seconds, return_index=True)
     if len(distinct) == len(seconds):
         return seconds
-    step = np.ptp(seconds) / firsts[-1] if firsts[-1] else 1 / 25
+    step = np.ptp(seconds) / firsts[-1] if firsts[-1] else 1 / INVENTED_RATE
     end = distinct[-1] + step * (len(seconds) - firsts[-1])
     return np.interp(np.arange(len(seconds)), [*firsts, len(seconds)], [*distinct, end])
 

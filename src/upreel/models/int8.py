@@ -3,7 +3,8 @@
 A picture plane is held as *levels*: its samples shifted up to 16 bits, less 32768, as int16.
 A convolution sums integer products and an integer bias exactly, in 32 bits. The sum becomes a float32, is multiplied
 once by a float32, and is rounded to the nearest integer with ties to even. Between layers that is clamped to 0..255;
-after the last layer it is a residual in levels, added to the source at the source's own depth.
+after the last layer it is a residual in levels, added to the source at the source's own depth unless it is below
+`LEAST_RESIDUAL`.
 """
 
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 
 LEVEL_OFFSET = 32768
 LEVELS_PER_UNIT = 255 * 256  # the levels that 1.0 stands for in a quantised graph
+# Half an 8-bit step. Anything less is mostly the rounding of the activations, and would put grain on smooth 10-bit skies.
+LEAST_RESIDUAL = 128
 
 # AVX2 multiplies bytes into 16-bit lanes, each fed by two neighbouring input channels. With these two limits, a lane
 # can neither saturate at one tap (2 x 64 x 255) nor span more than 16 bits over a whole kernel (256 x 255).

@@ -109,7 +109,7 @@ class _Lowering:
         return applied(operator, *(each if isinstance(each, np.ndarray) else self.view(each) for each in (left, right)))
 
     def _Div(self, _: Operation, left: Any, right: Any) -> Any:
-        return self._arithmetic("mul", left, 1 / _constant(right))
+        return self._arithmetic("mul", left, np.asarray(1 / _constant(right)))
 
     def _Clip(self, operation: Operation, value: Any, low: Any = None, high: Any = None) -> Any:
         for operator, name, bound in (("max", "min", low), ("min", "max", high)):

@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from upreel.models.int8 import LEVELS_PER_UNIT, is_safe
+from upreel.models.int8 import LEAST_RESIDUAL, LEVELS_PER_UNIT, is_safe
 
 PRODUCER = "upreel"
 FORMAT_VERSION = 1  # stored as the graph's model_version
@@ -62,7 +62,7 @@ def to_onnx(convs: Sequence[IntegerWeights], *, quantised: bool = True) -> onnx.
         if not last:
             value = rounded(value, 1, np.uint8) if quantised else node("Clip", value, constant(0), constant(255))
     if quantised:
-        value = node("Div", node("Round", value), constant(LEVELS_PER_UNIT))
+        value = node("Div", node("Shrink", node("Round", value), lambd=LEAST_RESIDUAL - 0.5), constant(LEVELS_PER_UNIT))
     node("DepthToSpace", node("Add", value, "input"), blocksize=scale, mode="CRD")
     nodes[-1].output[0] = "output"
     source, result = (

@@ -10,7 +10,7 @@ from upreel.engines.native.isa import Isa
 from upreel.engines.native.kernel import Call, Kernel, Step
 from upreel.engines.native.planes import to_levels
 from upreel.models import layers
-from upreel.models.int8 import pair_sums
+from upreel.models.int8 import LEAST_RESIDUAL, pair_sums
 
 GROUP = 4  # channels that share a lane
 
@@ -113,7 +113,12 @@ class AddResidual(Kernel):
             levels = e.convert(e.read(plane.kind(e.lanes), plane.pixel(0, small)), I32)
             for row in range(scale):
                 parts = [e.read(e.ints, residual.pixel(0, small, row * scale + column)) for column in range(scale)]
-                e.write(to_levels(e, e.interleave([e.add(levels, part) for part in parts])), call.output.pixel(row, x))
+                sums = [e.select(_is_slight(e, part), levels, e.add(levels, part)) for part in parts]
+                e.write(to_levels(e, e.interleave(sums)), call.output.pixel(row, x))
+
+
+def _is_slight(e: Emitter, residual: Value) -> Value:
+    return e.icmp_unsigned("<", e.add(residual, e.like(residual, LEAST_RESIDUAL - 1)), e.like(residual, 2 * LEAST_RESIDUAL - 1))
 
 
 def integer_conv_step(layer: layers.IntegerConv, isa: Isa) -> Step:

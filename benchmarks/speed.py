@@ -1,0 +1,105 @@
+"""Whole processes, beside vs-mlrt on the same work."""
+
+import json
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from benchmarks.harness import UPREEL, figure, live_action, material, medians, peer, run, scratch
+from upreel.engines.backend import usable_cores
+from upreel.engines.native.emitter import I16, Emitter, vector
+from upreel.engines.native.engine import NativeEngine
+from upreel.engines.native.isa import host_isa
+from upreel.engines.native.kernel import Compiled, aligned_zeros
+from upreel.models import layers
+from upreel.models.loading import load_model
+from upreel.models.program import Program
+
+Y4M_HEADER = 200  # bytes, at most
+OUTSIDE = {  # with the planes it takes, the target against tuned vs-mlrt, and frames at 540p
+    "Compact": ("RealESRGANv2-animevideo-xsx2.onnx", "rgb", 2.2, 16),
+    "SPAN": ("2xNomosUni_span_multijpg_fp32_opset17.onnx", "rgb", 2, 16),
+    "SuperUltraCompact": ("2x_AnimeJaNai_HD_V3_SuperUltraCompact.onnx", "rgb", 2, 64),
+    "ArtCNN": ("ArtCNN_R8F64.onnx", "luma", 2, 8),
+    "Real-CUGAN": ("bilibili_pro_conservative_x2_fp16_op17.onnx", "rgb", 0.95, 8),
+}
+
+
+def standard(repeats: int) -> None:
+    """The default model, 1080p to 4K, decode to Y4M."""
+    frames, exported = 300, scratch("standard.onnx")
+    exported.write_bytes(load_model("standard").exported())
+    clip = live_action(1080, frames)
+    commands = {"ours": [*UPREEL, "upscale", clip, "-o", "-"], "peer": peer(clip, exported, "luma", "tuned")}
+    ours, theirs = medians(commands, repeats, skip=Y4M_HEADER).values()
+    figure("standard, 1080p to 4K", frames / ours.seconds, "fps")
+    figure("tuned vs-mlrt, the same network", frames / theirs.seconds, "fps")
+    figure("standard against it", theirs.seconds / ours.seconds, "x", least=3)
+    figure("standard, memory", ours.megabytes, "MB", most=400)
+    figure("tuned vs-mlrt, memory", theirs.megabytes, "MB")
+    figure("first frame out", ours.first_byte_seconds, "s", most=1.5)
+    figure("upreel --help", medians({"help": [*UPREEL, "--help"]}, 9)["help"].seconds, "s", most=0.3)
+
+
+def _instruction_peak() -> float:
+    """GMAC/s of the multiply-add that the kernel is made of, with nothing else in the loop."""
+    isa, rounds, chains = host_isa(), 50_000_000, 12
+    e = Emitter(isa, "entry")
+    memory = e.function.args[0]
+    activations = e.read(e.ints, memory)
+    totals = [e.read(vector(I16, 2 * e.lanes) if isa.dot == "pairs" else e.ints, memory, 64 * n) for n in range(chains)]
+    # Each total is also the next round's weights, so that no product can be hoisted out of the loop.
+    totals = e.fold((0, rounds, 1), totals, lambda _, totals: [e.dot_bytes(total, activations, total) for total in totals])
+    for index, total in enumerate(totals):
+        e.write(total, memory, 64 * index)
+    e.ret_void()
+    code, buffer = Compiled(isa, e.module), aligned_zeros(64 * chains)
+    return rounds * chains * 4 * isa.lanes / _best(lambda: code.call(buffer.ctypes.data, None)) / 1e9
+
+
+def _best(work: Callable[[], object]) -> float:
+    times = []
+    for _ in range(7):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def kernel(_: int) -> None:
+    """The int8 network on one core, from a 1080p plane to a 4K one."""
+    source = layers.Source((), (1080, 1920), np.uint8)
+    (result,) = load_model("standard").apply([layers.Unpack((source,), source.size, 8)], fused=True)
+    engine = NativeEngine(Program.between([source], [layers.Pack((result,), result.size, 8)]))
+    plane = np.random.default_rng(0).integers(0, 256, source.size, np.uint8)
+    outputs = engine(plane)
+    rate, peak = engine.program.multiply_adds / _best(lambda: engine.run([plane], outputs)) / 1e9, _instruction_peak()
+    figure(f"int8 instruction peak ({host_isa().name})", peak, "GMAC/s")
+    figure("int8 network", rate, "GMAC/s")
+    figure("share of the peak", 100 * rate / peak, "%", least=70)
+
+
+def encoded(repeats: int) -> None:
+    """Whole jobs with the default encoder: does any stage wait needlessly?"""
+    for height, frames in ((1080, 300), (720, 300), (480, 300)):
+        command = [*UPREEL, "upscale", live_action(height, frames), "-o", scratch("out.mp4"), "--overwrite"]
+        job = medians({"job": command}, repeats)["job"]
+        figure(f"{height}p to 4K in H.264", frames / job.seconds, "fps")
+        figure("  time against CPU time over the cores", job.seconds * usable_cores() / job.cpu_seconds, "x", most=1.1)
+
+
+def outside(repeats: int, heights: tuple[int, ...] = (540, 1080), modes: tuple[str, ...] = ("tuned", "default")) -> None:
+    """Outside models at `--precision auto` with the colour lock on, decode to Y4M."""
+    for height in heights:
+        for name, (file, planes, target, frames) in OUTSIDE.items():
+            frames = max(frames * 540**2 // height**2, 2 * usable_cores())
+            clip, model = live_action(height, frames), material("data/models", file)
+            ours = [*UPREEL, "upscale", clip, "--model", model, "--scale", 2]
+            runs = medians({"ours": [*ours, "-o", "-"]} | {mode: peer(clip, model, planes, mode) for mode in modes}, repeats)
+            for label, each in runs.items():
+                figure(f"{name}, {height}p: {label}", frames / each.seconds, "fps")
+            figure("  against the faster", min(runs[mode].seconds for mode in modes) / runs["ours"].seconds, "x", least=target)
+            figure("  memory", runs["ours"].megabytes, "MB", most=700 if (name, height) == ("Compact", 1080) else None)
+            plan = json.loads(run([*UPREEL, "inspect", *ours[4:], "--json"]).output)["plan"]
+            figure(f"  {plan['engine']} {plan['precision']}, from fp32", plan["fidelity_db"] or np.inf, "dB", least=55)
