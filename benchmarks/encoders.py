@@ -21,7 +21,10 @@ FRAMES, SCORED_EVERY = 40, 8
 DECODERS = {"h264": "h264", "hevc": "hevc", "av1": "libdav1d"}
 SETTINGS = [
     ("h264", "medium", "23"),  # the yardstick: x264's own defaults
-    *(("h264", preset, crf) for preset, crf in (("ultrafast", "23"), ("superfast", "23"), ("superfast", "21"), ("veryfast", "20"))),
+    *(
+        ("h264", preset, crf)
+        for preset, crf in (("ultrafast", "23"), ("superfast", "23"), ("superfast", "21"), ("veryfast", "20"))
+    ),
     ("hevc", "ultrafast", "21"),
     ("av1", "10", "30"),
     ("av1", "12", "28"),
@@ -45,7 +48,9 @@ def encoders(_: int) -> None:
             figure(f"{label}, size", size / yardstick, "x", most=2 if is_default else None)
 
 
-def _measure(frames: list[av.VideoFrame], rate: Fraction, codec: str, preset: str, crf: str) -> tuple[float, int, float]:
+def _measure(
+    frames: list[av.VideoFrame], rate: Fraction, codec: str, preset: str, crf: str
+) -> tuple[float, int, float]:
     layout = format_of(frames[0])
     options = encoder_options(codec, layout, StaticHdr(None, None), {"preset": preset, "crf": crf}, {})
     started = time.perf_counter()
@@ -54,5 +59,7 @@ def _measure(frames: list[av.VideoFrame], rate: Fraction, codec: str, preset: st
     seconds = time.perf_counter() - started
     decoder = av.CodecContext.create(DECODERS[codec], "r")
     decoded = (frame for packet in [*map(av.Packet, packets), None] for frame in decoder.decode(packet))
-    truths, candidates = ([Picture(frame, layout) for frame in islice(each, 3, None, SCORED_EVERY)] for each in (frames, decoded))
+    truths, candidates = (
+        [Picture(frame, layout) for frame in islice(each, 3, None, SCORED_EVERY)] for each in (frames, decoded)
+    )
     return seconds, sum(map(len, packets)), score(truths, candidates, usable_cores()).vmaf

@@ -57,7 +57,9 @@ def live_action(height: int, frames: int, rate: int = 30) -> Path:
 def run(command: Command, *, skip: int = 0) -> Run:
     """Run a process, and read its output as a consumer would. The first byte counts after `skip` bytes."""
     started, first, head, total = time.perf_counter(), 0.0, b"", 0
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as process:
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0
+    ) as process:
         assert process.stdout and process.stderr
         block = bytearray(1 << 20)
         while count := process.stdout.readinto(block):

@@ -59,7 +59,9 @@ def _results(pairs: list[Pair], **options: object) -> Iterator[tuple[NDArray, ND
 
 
 def gain(pairs: list[Pair], **options: object) -> float:
-    return float(np.mean([_psnr(ours, truth) - _psnr(plain, truth) for ours, plain, truth in _results(pairs, **options)]))
+    return float(
+        np.mean([_psnr(ours, truth) - _psnr(plain, truth) for ours, plain, truth in _results(pairs, **options)])
+    )
 
 
 def flicker(pairs: list[Pair], model: str) -> float:
@@ -73,18 +75,28 @@ def models(_: int) -> None:
     for model in BUILT_IN:
         targets = TARGETS if model == "standard" else {}
         for name in ("Set5", "Set14"):
-            figure(f"{model}: {name}, over Lanczos", gain(list(stills(name)), model=model), "dB", least=targets.get(name))
+            figure(
+                f"{model}: {name}, over Lanczos", gain(list(stills(name)), model=model), "dB", least=targets.get(name)
+            )
         for crf in (0, 18, 23, 28):
             gains = [gain(clip(name, crf), model=model) for name in CLIPS]
             figure(f"{model}: clips at CRF {crf}, mean over Lanczos", np.mean(gains), "dB", least=targets.get(crf))
         figure(f"{model}: the worse clip at CRF 28", min(gains), "dB", least=0)
-        figure(f"{model}: flicker at CRF 23, against Lanczos", max(flicker(clip(name, 23), model) for name in CLIPS), "x", most=1)
+        figure(
+            f"{model}: flicker at CRF 23, against Lanczos",
+            max(flicker(clip(name, 23), model) for name in CLIPS),
+            "x",
+            most=1,
+        )
 
 
 def passes(_: int) -> None:
     """One pass of `standard` against two, at the ratios that lead to 4K and 8K."""
     for ratio in (3, 3.75, 4, 4.5, 6):
-        pairs = {"Set14": list(stills("Set14", ratio)), "clips at CRF 18": [pair for name in CLIPS for pair in clip(name, 18, ratio)[::4]]}
+        pairs = {
+            "Set14": list(stills("Set14", ratio)),
+            "clips at CRF 18": [pair for name in CLIPS for pair in clip(name, 18, ratio)[::4]],
+        }
         for name, each in pairs.items():
             for count in (1, 2):
                 figure(f"x{ratio}, {name}: {count} of standard, over Lanczos", gain(each, passes=count), "dB")

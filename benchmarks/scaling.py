@@ -15,7 +15,11 @@ def chunks(repeats: int) -> None:
     """A 40 s clip in the default chunks and in one, and a clip a tenth as long."""
     short, long = live_action(360, 120), live_action(360, 1200)
     size = "--to", "1080p"
-    commands = {"chunks": _job(long, *size), "whole": _job(long, *size, "--chunk-seconds", 1000), "short": _job(short, *size)}
+    commands = {
+        "chunks": _job(long, *size),
+        "whole": _job(long, *size, "--chunk-seconds", 1000),
+        "short": _job(short, *size),
+    }
     chunked, whole, brief = medians(commands, repeats).values()
     figure("the cost of chunking", 100 * (chunked.seconds / whole.seconds - 1), "%", most=3)
     figure("ten times the length, time", chunked.seconds / brief.seconds, "x", most=10.5)
@@ -29,10 +33,16 @@ def limits(repeats: int) -> None:
     figure("4K to 8K before encoding", frames / job.seconds, "fps")
     figure("  memory", job.megabytes, "MB", most=1500)
     huge = scratch("huge.png")
-    subprocess.run(["ffmpeg", "-v", "error", "-y", "-f", "lavfi", "-i", "color=s=12000x12000", "-frames:v", "1", huge], check=True)
+    subprocess.run(
+        ["ffmpeg", "-v", "error", "-y", "-f", "lavfi", "-i", "color=s=12000x12000", "-frames:v", "1", huge], check=True
+    )
     started = time.perf_counter()
     cap = (500 << 20,) * 2
-    done = subprocess.run(list(map(str, _job(huge))), capture_output=True, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, cap))
+    done = subprocess.run(
+        list(map(str, _job(huge))),
+        capture_output=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, cap),
+    )
     if done.returncode != 2 or b"limit" not in done.stderr:
         raise RuntimeError(f"not refused: {done.stderr.decode()}")
     figure("refusing 12000x12000 within 500 MB", time.perf_counter() - started, "s", most=1)

@@ -50,7 +50,9 @@ def _instruction_peak() -> float:
     activations = e.read(e.ints, memory)
     totals = [e.read(vector(I16, 2 * e.lanes) if isa.dot == "pairs" else e.ints, memory, 64 * n) for n in range(chains)]
     # Each total is also the next round's weights, so that no product can be hoisted out of the loop.
-    totals = e.fold((0, rounds, 1), totals, lambda _, totals: [e.dot_bytes(total, activations, total) for total in totals])
+    totals = e.fold(
+        (0, rounds, 1), totals, lambda _, totals: [e.dot_bytes(total, activations, total) for total in totals]
+    )
     for index, total in enumerate(totals):
         e.write(total, memory, 64 * index)
     e.ret_void()
@@ -89,17 +91,26 @@ def encoded(repeats: int) -> None:
         figure("  time against CPU time over the cores", job.seconds * usable_cores() / job.cpu_seconds, "x", most=1.1)
 
 
-def outside(repeats: int, heights: tuple[int, ...] = (540, 1080), modes: tuple[str, ...] = ("tuned", "default")) -> None:
+def outside(
+    repeats: int, heights: tuple[int, ...] = (540, 1080), modes: tuple[str, ...] = ("tuned", "default")
+) -> None:
     """Outside models at `--precision auto` with the colour lock on, decode to Y4M."""
     for height in heights:
         for name, (file, planes, target, frames) in OUTSIDE.items():
             frames = max(frames * 540**2 // height**2, 2 * usable_cores())
             clip, model = live_action(height, frames), material("data/models", file)
             ours = [*UPREEL, "upscale", clip, "--model", model, "--scale", 2]
-            runs = medians({"ours": [*ours, "-o", "-"]} | {mode: peer(clip, model, planes, mode) for mode in modes}, repeats)
+            runs = medians(
+                {"ours": [*ours, "-o", "-"]} | {mode: peer(clip, model, planes, mode) for mode in modes}, repeats
+            )
             for label, each in runs.items():
                 figure(f"{name}, {height}p: {label}", frames / each.seconds, "fps")
-            figure("  against the faster", min(runs[mode].seconds for mode in modes) / runs["ours"].seconds, "x", least=target)
+            figure(
+                "  against the faster",
+                min(runs[mode].seconds for mode in modes) / runs["ours"].seconds,
+                "x",
+                least=target,
+            )
             figure("  memory", runs["ours"].megabytes, "MB", most=700 if (name, height) == ("Compact", 1080) else None)
             plan = json.loads(run([*UPREEL, "inspect", *ours[4:], "--json"]).output)["plan"]
             figure(f"  {plan['engine']} {plan['precision']}, from fp32", plan["fidelity_db"] or np.inf, "dB", least=55)

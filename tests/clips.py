@@ -44,7 +44,9 @@ def from_lumas(lumas, name, rate, arguments):
 
 def probe(path, *options):
     command = ["ffprobe", "-v", "error", "-of", "json", "-show_streams", "-show_format", "-show_chapters", *options]
-    return json.loads(subprocess.run([*command, f"file:{path}"], capture_output=True, check=True).stdout.decode(errors="replace"))
+    return json.loads(
+        subprocess.run([*command, f"file:{path}"], capture_output=True, check=True).stdout.decode(errors="replace")
+    )
 
 
 def streams(path, kind):
@@ -63,7 +65,9 @@ def times(path, stream="V:0"):
 def frames(path):
     """Each frame's time and samples."""
     with av.open(f"file:{path}") as container:
-        return [(Fraction(frame.pts) * frame.time_base, frame.to_ndarray().tobytes()) for frame in container.decode(video=0)]
+        return [
+            (Fraction(frame.pts) * frame.time_base, frame.to_ndarray().tobytes()) for frame in container.decode(video=0)
+        ]
 
 
 def lumas(path):

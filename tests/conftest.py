@@ -7,7 +7,14 @@ from hypothesis import HealthCheck, Phase, settings
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, phases=[Phase.explicit, Phase.generate], suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.explicit, Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
 settings.load_profile("seeded")
 
 

@@ -51,7 +51,9 @@ class Net:
 
     def proto(self, result):
         source = helper.make_tensor_value_info("input", 1, self.shape)
-        graph = helper.make_graph(self.nodes, "net", [source], [helper.make_tensor_value_info(result, 1, None)], self.constants)
+        graph = helper.make_graph(
+            self.nodes, "net", [source], [helper.make_tensor_value_info(result, 1, None)], self.constants
+        )
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=8)
 
 
@@ -119,7 +121,11 @@ def pooled(tint=(0.0, 0.0, 0.0)):
 def frame_picker(window, picked, *, has_frame_axis=False):
     """Enlarges one frame of its window and ignores the others, which shows what the window held."""
     net = Net((1, window, 3, "h", "w") if has_frame_axis else (1, 3 * window, "h", "w"))
-    x = net.Gather(net.input, picked, axis=1) if has_frame_axis else net.Slice(net.input, [3 * picked], [3 * picked + 3], [1])
+    x = (
+        net.Gather(net.input, picked, axis=1)
+        if has_frame_axis
+        else net.Slice(net.input, [3 * picked], [3 * picked + 3], [1])
+    )
     return net.proto(net.nearest(net.Conv(x, np.eye(3)[:, :, None, None]), 2))
 
 
@@ -171,7 +177,10 @@ def float_program(model, size, *, fused=True):
 def scenery(planes, height, width, seed=0):
     """Smooth shapes with hard edges and a little grain, in 0..1."""
     rng, (y, x) = np.random.default_rng(seed), np.mgrid[:height, :width]
-    waves = [sum(np.sin(rng.normal(0, 0.2) * y + rng.normal(0, 0.2) * x + rng.normal()) for _ in range(4)) for _ in range(planes)]
+    waves = [
+        sum(np.sin(rng.normal(0, 0.2) * y + rng.normal(0, 0.2) * x + rng.normal()) for _ in range(4))
+        for _ in range(planes)
+    ]
     return np.float32([0.5 + 0.06 * wave + 0.12 * np.sign(waves[0]) + rng.normal(0, 0.01, x.shape) for wave in waves])
 
 

@@ -68,7 +68,9 @@ class Settings:
                 raise Refused(f"{_flag(name)} {value} is unknown: use {', '.join(filter(None, allowed))}")
         for name, (low, high) in RANGES.items():
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, int if name == "passes" else int | float) and low <= value <= high):
+            if value is not None and not (
+                isinstance(value, int if name == "passes" else int | float) and low <= value <= high
+            ):
                 span = f"at least {low}" if high == math.inf else f"from {low} to {high}"
                 raise Refused(f"{_flag(name)} {value} must be a number {span}")
         for one, other in (("to", "scale"), ("crf", "bitrate")):

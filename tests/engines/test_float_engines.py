@@ -9,7 +9,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.networks import LOWERED, Net, by_onnx_runtime, compact, decibels, float_program, loaded, pooled, scenery, span
+from tests.networks import (
+    LOWERED,
+    Net,
+    by_onnx_runtime,
+    compact,
+    decibels,
+    float_program,
+    loaded,
+    pooled,
+    scenery,
+    span,
+)
 from upreel.engines.backend import Backend, candidates
 from upreel.engines.compose import Treatment
 from upreel.engines.native.engine import NativeEngine
@@ -105,4 +116,6 @@ def test_real_models_agree_with_onnx_runtime_on_a_real_picture(shared, number):
     expected = by_onnx_runtime(model.exported(), planes)
     for backend in candidates(Treatment(model), "auto", "auto"):
         if backend.precision in ("int16", "fp32"):
-            assert decibels(backend.build(float_program(model, tuple(size), fused=backend.fuses))(*planes), expected) > 55
+            assert (
+                decibels(backend.build(float_program(model, tuple(size), fused=backend.fuses))(*planes), expected) > 55
+            )

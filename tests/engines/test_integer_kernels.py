@@ -25,7 +25,9 @@ sides = st.integers(1, 70)
 def program_of(size, depth, middle):
     source = layers.Source((), size, layers.stored_dtype(depth))
     result = middle(layers.Unpack((source,), size, depth))
-    return Program.between([source], [layers.Pack((result,), result.size, 16), layers.Pack((result,), result.size, depth)])
+    return Program.between(
+        [source], [layers.Pack((result,), result.size, 16), layers.Pack((result,), result.size, depth)]
+    )
 
 
 def harsh(size, depth, seed):
@@ -62,7 +64,11 @@ def test_other_shapes_match_the_reference(isa, scale, width):
 
 @each_isa
 @settings(max_examples=25)
-@given(size=st.tuples(sides, sides), target=st.tuples(sides, st.integers(1, 200)), kernel=st.sampled_from([LANCZOS, TRIANGLE]))
+@given(
+    size=st.tuples(sides, sides),
+    target=st.tuples(sides, st.integers(1, 200)),
+    kernel=st.sampled_from([LANCZOS, TRIANGLE]),
+)
 def test_resampling_and_mixing_match_the_reference(isa, size, target, kernel):
     def middle(plane):
         for axis in (0, 1):

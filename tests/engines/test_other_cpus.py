@@ -75,7 +75,9 @@ def guest(size, names):
     return e.module
 
 
-@pytest.mark.skipif(not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-ld")), reason="needs qemu-user")
+@pytest.mark.skipif(
+    not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-ld")), reason="needs qemu-user"
+)
 def test_neon_gives_the_bytes_of_the_reference():
     program, plane = whole_picture((23, 41)), harsh((23, 41), 8, 0)
     expected = ReferenceEngine(program)(plane)
@@ -90,7 +92,9 @@ def test_neon_gives_the_bytes_of_the_reference():
 
     arrays = [plane, *map(np.zeros_like, expected)]
     externals = np.array([(place(array), *array.strides) for array in arrays])
-    calls, *_ = schedule.records(place(np.zeros(schedule.size, np.uint8)), place, lambda *key: kernels.setdefault(key, len(kernels)))
+    calls, *_ = schedule.records(
+        place(np.zeros(schedule.size, np.uint8)), place, lambda *key: kernels.setdefault(key, len(kernels))
+    )
     placed.append((ARENA, np.array([place(calls), place(externals)])))
     image = bytearray(end - ARENA)
     for address, array in placed:
@@ -102,7 +106,14 @@ def test_neon_gives_the_bytes_of_the_reference():
     for name, module in modules.items():
         Path(f"{name}.o").write_bytes(target_machine(NEON, jit=False).emit_object(llvm.parse_assembly(str(module))))
     subprocess.run(["aarch64-linux-gnu-as", "-o", "system.o"], input=SYSTEM_CALL, check=True)
-    link = ["aarch64-linux-gnu-ld", f"--section-start=.arena={ARENA:#x}", "-o", "guest", "system.o", *(f"{name}.o" for name in modules)]
+    link = [
+        "aarch64-linux-gnu-ld",
+        f"--section-start=.arena={ARENA:#x}",
+        "-o",
+        "guest",
+        "system.o",
+        *(f"{name}.o" for name in modules),
+    ]
     subprocess.run(link, check=True)
     with Path("image").open("rb") as source, Path("result").open("wb") as result:
         subprocess.run(["qemu-aarch64", "-cpu", "neoverse-n1", "guest"], stdin=source, stdout=result, check=True)

@@ -49,7 +49,11 @@ def test_the_built_in_model_beats_lanczos():
 
 @pytest.mark.parametrize(("location", "first"), [("left", 0), ("center", 0.5)])
 def test_chroma_is_taken_from_where_the_source_sites_it(location, first):
-    planes = [np.full((32, 64), 128), np.tile(np.rint(30 + 3 * (2 * np.arange(32) + first)), (16, 1)), np.full((16, 32), 128)]
+    planes = [
+        np.full((32, 64), 128),
+        np.tile(np.rint(30 + 3 * (2 * np.arange(32) + first)), (16, 1)),
+        np.full((16, 32), 128),
+    ]
     data = b"".join(np.uint16(plane * 256).tobytes() for plane in planes)
     source = "-f rawvideo -pix_fmt yuv420p16le -s 64x32 -i -"
     clips.ffmpeg(f"{source} -chroma_sample_location {location} -c:v ffv1", "in.mkv", data)

@@ -21,7 +21,12 @@ def test_the_main_job_gives_4k_with_its_sound_and_a_report():
     done = cli("upscale", source, "-o", "out.mp4", "--json")
     report = json.loads(done.stdout)
     assert done.returncode == 0
-    assert [clips.video("out.mp4")[key] for key in ("width", "height", "codec_name", "pix_fmt")] == [3840, 2160, "h264", "yuv420p"]
+    assert [clips.video("out.mp4")[key] for key in ("width", "height", "codec_name", "pix_fmt")] == [
+        3840,
+        2160,
+        "h264",
+        "yuv420p",
+    ]
     assert clips.samples("out.mp4") == clips.samples(source)
     assert (report["frames"], report["engine"], report["precision"], report["chunks"]) == (6, "native", "int8", 1)
     assert {"seconds", "fps", "workers", "tiles", "stages", "chunks_reused", "notes"} < set(report)
@@ -111,7 +116,9 @@ def test_a_piped_container_keeps_its_sound():
 
 
 def test_a_reader_that_leaves_ends_the_run_on_one_line():
-    with subprocess.Popen(clips.command("upscale", clips.simple(), "-o", "-"), stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+    with subprocess.Popen(
+        clips.command("upscale", clips.simple(), "-o", "-"), stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as run:
         run.stdout.read(1000)
         run.stdout.close()
         assert run.stderr.read() == b"upreel: the program reading the output closed it\n"

@@ -19,12 +19,17 @@ def test_an_array_comes_back_larger_in_the_same_form(channels, dtype, peak):
 
 
 def test_frames_keep_their_times_and_order_in_a_stream():
-    frames = [av.VideoFrame.from_ndarray(np.full((24, 32, 3), 10 * index, np.uint8)).reformat(format="nv12") for index in range(20)]
+    frames = [
+        av.VideoFrame.from_ndarray(np.full((24, 32, 3), 10 * index, np.uint8)).reformat(format="nv12")
+        for index in range(20)
+    ]
     for index, frame in enumerate(frames):
         frame.pts, frame.time_base = 3 * index, Fraction(1, 90)
     upscaler = upreel.Upscaler(to="128x96")
     results = list(upscaler.stream(frames))
-    assert [(each.time, each.width, each.format.name) for each in results] == [(each.time, 128, "yuv420p") for each in frames]
+    assert [(each.time, each.width, each.format.name) for each in results] == [
+        (each.time, 128, "yuv420p") for each in frames
+    ]
     assert [each.to_ndarray()[5, 5] for each in results] == [each.to_ndarray()[5, 5] for each in frames]
     np.testing.assert_array_equal(upscaler(frames[7]).to_ndarray(), results[7].to_ndarray())
 

@@ -48,9 +48,15 @@ def assert_chunks_change_nothing(source, folder, seconds, window):
 
 @pytest.mark.parametrize("kind", GROUPS)
 @settings(max_examples=3)
-@given(group=st.integers(1, 20), seconds=st.floats(0.1, 1.2), window=st.sampled_from([1, 3, 5]), is_variable=st.booleans())
+@given(
+    group=st.integers(1, 20), seconds=st.floats(0.1, 1.2), window=st.sampled_from([1, 3, 5]), is_variable=st.booleans()
+)
 def test_any_group_of_pictures_and_timing(kind, group, seconds, window, is_variable):
-    timing = """-vf "select='lt(mod(n*n,7),3)'" -vsync vfr""" if is_variable and kind.endswith(("mkv", "mp4", "webm")) else ""
+    timing = (
+        """-vf "select='lt(mod(n*n,7),3)'" -vsync vfr"""
+        if is_variable and kind.endswith(("mkv", "mp4", "webm"))
+        else ""
+    )
     with tempfile.TemporaryDirectory(dir=".") as folder:
         source = clips.ffmpeg(f"{clips.pattern(4, 24, '64x48')} {timing} {GROUPS[kind]} -g {group}", f"{folder}/{kind}")
         assert assert_chunks_change_nothing(source, folder, seconds, window) == len(clips.lumas(source))
@@ -66,12 +72,18 @@ kinds = st.sampled_from(["film", "video", "progressive", "shifted"])
     window=st.sampled_from([1, 3]),
 )
 def test_any_cadence(stretches, seconds, window):
-    moments = [time for index, (kind, frames, phase) in enumerate(stretches) for time in stretch(kind, frames, 5 * index, phase)]
+    moments = [
+        time
+        for index, (kind, frames, phase) in enumerate(stretches)
+        for time in stretch(kind, frames, 5 * index, phase)
+    ]
     with tempfile.TemporaryDirectory(dir=".") as folder:
         assert_chunks_change_nothing(woven(moments, f"{folder}/in.ts"), folder, seconds, window)
 
 
-@given(steps=st.lists(st.integers(1, 50), min_size=1, max_size=200), spacing=st.integers(1, 40), length=st.floats(0.5, 500))
+@given(
+    steps=st.lists(st.integers(1, 50), min_size=1, max_size=200), spacing=st.integers(1, 40), length=st.floats(0.5, 500)
+)
 def test_chunks_start_at_frames_and_at_keyframes_when_there_is_one_near(steps, spacing, length):
     times = np.cumsum(steps)
     starts = chunk_starts(times, times[::spacing], length)
@@ -85,7 +97,9 @@ def test_a_join_decodes_cleanly_with_no_pulse_in_quality(codec):
     clips.simple(seconds=2, size="160x120")
     upreel.upscale("in.mp4", "exact.mkv", scale=2, codec="ffv1")
     assert upreel.upscale("in.mp4", "out.mp4", scale=2, codec=codec, chunk_seconds=0.5).chunks == 4
-    scores = np.array([decibels(*pair, 255) for pair in zip(clips.lumas("out.mp4"), clips.lumas("exact.mkv"), strict=True)])
+    scores = np.array(
+        [decibels(*pair, 255) for pair in zip(clips.lumas("out.mp4"), clips.lumas("exact.mkv"), strict=True)]
+    )
     assert scores.min() > 33
     assert np.ptp(scores.reshape(4, 12).mean(1)) < 2
     assert len(clips.ffmpeg("-xerror -i out.mp4 -map 0:v -f framecrc").splitlines()) > 48

@@ -131,7 +131,9 @@ def test_damaged_chunks_are_made_again(undisturbed):
     assert_resumes(undisturbed, 2)
 
 
-@pytest.mark.parametrize("change", [{"crf": 30}, {"strength": 0.5}, {"scale": 3}, {"model": "model.onnx"}, {"start": 0.25}])
+@pytest.mark.parametrize(
+    "change", [{"crf": 30}, {"strength": 0.5}, {"scale": 3}, {"model": "model.onnx"}, {"start": 0.25}]
+)
 def test_chunks_of_other_options_are_never_used(undisturbed, change):
     saved(compact())
     fail_before_the_join(**change)
@@ -187,7 +189,9 @@ def test_a_join_that_lost_a_frame_is_caught_and_the_old_output_stays(monkeypatch
 
 def test_a_join_that_lost_sound_is_caught(monkeypatch):
     read = muxing.packets_of
-    monkeypatch.setattr(muxing, "packets_of", lambda file: (each for each in read(file) if each.stream_index == 0 or each.pts < 9000))
+    monkeypatch.setattr(
+        muxing, "packets_of", lambda file: (each for each in read(file) if each.stream_index == 0 or each.pts < 9000)
+    )
     with pytest.raises(upreel.UpreelError, match="lacks audio packets"):
         upreel.upscale("in.mp4", "out.mp4", **OPTIONS)
 
@@ -202,7 +206,9 @@ def test_an_interrupted_sequence_resumes(monkeypatch):
         upreel.upscale("in.mp4", "f%03d.png", **OPTIONS)
 
 
-@pytest.mark.parametrize(("owner", "name"), [(decoding, "as_picture"), (running.FrameUpscaler, "_timed"), (running.Encoder, "encode")])
+@pytest.mark.parametrize(
+    ("owner", "name"), [(decoding, "as_picture"), (running.FrameUpscaler, "_timed"), (running.Encoder, "encode")]
+)
 def test_an_error_in_any_stage_stops_the_others(monkeypatch, owner, name):
     real, calls, threads = getattr(owner, name), [], set(threading.enumerate())
 

@@ -50,10 +50,14 @@ def assert_shows(path, moments):
 
 @pytest.mark.parametrize("is_top_first", [True, False])
 @pytest.mark.parametrize(("kind", "rate"), [("video", 2), ("film", Fraction(4, 5)), ("progressive", 1)])
-@pytest.mark.parametrize("encoding", [None, "-c:v ffv1", f"{INTERLACED} -top 0"], ids=["flagged", "unflagged", "bottom flag"])
+@pytest.mark.parametrize(
+    "encoding", [None, "-c:v ffv1", f"{INTERLACED} -top 0"], ids=["flagged", "unflagged", "bottom flag"]
+)
 def test_pictures_decide_whatever_the_flags_say(kind, rate, is_top_first, encoding):
     moments = stretch(kind, 40)
-    source = woven(moments, "in.mkv" if encoding == "-c:v ffv1" else "in.ts", is_top_first=is_top_first, encoding=encoding)
+    source = woven(
+        moments, "in.mkv" if encoding == "-c:v ffv1" else "in.ts", is_top_first=is_top_first, encoding=encoding
+    )
     upreel.upscale(source, "out.mkv", **PLAIN)
     assert_shows("out.mkv", moments)
     np.testing.assert_allclose(np.diff(clips.times("out.mkv")), float(1 / NTSC / rate), atol=0.0011)
@@ -89,7 +93,11 @@ def test_film_mixed_with_video_is_decided_by_stretch_and_stays_in_time():
 def test_soft_pulldown_plays_evenly_at_film_rate():
     lumas = [moment(index / 24) for index in range(48)]
     data = bytearray(clips.from_lumas(lumas, "film.m2v", NTSC, f"{INTERLACED} -bf 0").read_bytes())
-    extensions = [index for index in range(len(data) - 8) if data[index : index + 4] == b"\0\0\1\xb5" and data[index + 4] >> 4 == 8]
+    extensions = [
+        index
+        for index in range(len(data) - 8)
+        if data[index : index + 4] == b"\0\0\1\xb5" and data[index + 4] >> 4 == 8
+    ]
     for number, index in enumerate(extensions):  # top_field_first, repeat_first_field and progressive_frame
         data[index + 7] = data[index + 7] & 0x7D | (0x82, 0x00, 0x02, 0x80)[number % 4]
         data[index + 8] |= 0x80
@@ -113,7 +121,9 @@ def captions_of(path):
 @pytest.mark.parametrize("codec", ["h264", "hevc"])
 @pytest.mark.parametrize("kind", ["progressive", "video", "film"])
 def test_closed_captions_come_through_whole_and_in_order(kind, codec):
-    pieces = woven(stretch(kind, 30), "plain.m2v", encoding=f"{INTERLACED} -top 1 -bf 0").read_bytes().split(b"\0\0\1\1")
+    pieces = (
+        woven(stretch(kind, 30), "plain.m2v", encoding=f"{INTERLACED} -top 1 -bf 0").read_bytes().split(b"\0\0\1\1")
+    )
     triplets = [bytes([0xFC, 0x80 + number, 0x94]) + b"\xfa\0\0" * 19 for number in range(30)]
     notes = [b"\0\0\1\xb2GA94\3\x54\xff" + each + b"\xff\0\0\1\1" for each in triplets]
     Path("in.m2v").write_bytes(b"".join(piece + note for piece, note in zip(pieces, [*notes, b""], strict=True)))

@@ -33,7 +33,9 @@ def test_any_pixel_format_shows_the_same_picture(pixels):
     )
 
 
-@pytest.mark.parametrize("tags", ["", "-colorspace bt470bg", "-colorspace bt709", "-vf scale=out_range=pc -color_range pc"])
+@pytest.mark.parametrize(
+    "tags", ["", "-colorspace bt470bg", "-colorspace bt709", "-vf scale=out_range=pc -color_range pc"]
+)
 def test_sd_becomes_tagged_bt709_with_the_same_colours(tags):
     source = ffmpeg(f"{BARS} {tags} -c:v mpeg4 -q:v 1" if not tags else f"{BARS} {tags} {H264}", "in.mkv")
     upreel.upscale(source, "out.mp4", to="1080p")
@@ -52,7 +54,9 @@ def test_untagged_hd_is_read_as_bt709():
 def side_data(path):
     with av.open(str(path)) as container:
         frame = next(container.decode(video=0))
-        light, display = (bytes(frame.side_data[kind]) for kind in ("CONTENT_LIGHT_LEVEL", "MASTERING_DISPLAY_METADATA"))
+        light, display = (
+            bytes(frame.side_data[kind]) for kind in ("CONTENT_LIGHT_LEVEL", "MASTERING_DISPLAY_METADATA")
+        )
     terms = np.frombuffer(display, np.int32)[:20]
     return [*np.frombuffer(light, np.uint32), *terms[::2] / terms[1::2]]
 
@@ -63,14 +67,20 @@ def test_hdr10_keeps_its_tags_and_mastering_data(codec):
     report = upreel.upscale(source, "out.mp4", scale=2, codec=codec, chunk_seconds=0.25)
     stream = clips.video("out.mp4")
     assert report.codec == (codec or "hevc")
-    assert [stream[key] for key in ("pix_fmt", "color_transfer", "color_space")] == ["yuv420p10le", "smpte2084", "bt2020nc"]
+    assert [stream[key] for key in ("pix_fmt", "color_transfer", "color_space")] == [
+        "yuv420p10le",
+        "smpte2084",
+        "bt2020nc",
+    ]
     np.testing.assert_allclose(side_data("out.mp4"), side_data(source), atol=1e-4)
     with pytest.raises(upreel.Refused, match="mastering data"):
         upreel.upscale(source, "out.mkv", scale=2, codec="ffv1")
 
 
 def test_hlg_keeps_its_transfer_and_plays_on_apple_devices():
-    upreel.upscale(ffmpeg(f"{pattern(0.2)} {WIDE} -color_trc arib-std-b67 -x265-params log-level=0", "in.mov"), "out.mp4", scale=2)
+    upreel.upscale(
+        ffmpeg(f"{pattern(0.2)} {WIDE} -color_trc arib-std-b67 -x265-params log-level=0", "in.mov"), "out.mp4", scale=2
+    )
     assert [clips.video("out.mp4")[key] for key in ("color_transfer", "codec_tag_string")] == ["arib-std-b67", "hvc1"]
 
 
@@ -147,7 +157,9 @@ def test_a_change_of_size_keeps_one_output_size_and_each_pictures_shape():
 
 def test_chroma_that_is_plainly_centred_gets_no_fringe():
     edges = "color=blue:s=64x32:d=0.1,drawbox=16:0:16:32:yellow:fill"
-    upreel.upscale(ffmpeg(f"-f lavfi -i {edges} -c:v libx264 -qp 0", "in.mp4"), "out.mkv", scale=8, codec="ffv1", pix_fmt="yuv444p")
+    upreel.upscale(
+        ffmpeg(f"-f lavfi -i {edges} -c:v libx264 -qp 0", "in.mp4"), "out.mkv", scale=8, codec="ffv1", pix_fmt="yuv444p"
+    )
     with av.open("out.mkv") as container:
         blueness = next(container.decode(video=0)).to_ndarray()[1, 100].astype(int)
     assert abs(blueness[96:192] - blueness[192:288][::-1]).max() <= 1
@@ -157,7 +169,9 @@ def test_chroma_that_is_plainly_centred_gets_no_fringe():
 def test_a_photograph_keeps_its_profile_and_its_way_up(suffix):
     profile, exif = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(), Image.Exif()
     exif[0x0112] = 6
-    Image.fromarray(np.uint8(scenery(3, 33, 51).transpose(1, 2, 0) * 255)).save("in.jpg", icc_profile=profile, exif=exif, quality=98)
+    Image.fromarray(np.uint8(scenery(3, 33, 51).transpose(1, 2, 0) * 255)).save(
+        "in.jpg", icc_profile=profile, exif=exif, quality=98
+    )
     upreel.upscale("in.jpg", f"out.{suffix}", scale=3)
     result = ImageOps.exif_transpose(Image.open(f"out.{suffix}"))
     assert (result.size, result.info["icc_profile"]) == ((99, 153), profile)
@@ -191,7 +205,9 @@ def test_a_numbered_sequence_keeps_its_numbers_and_its_depth(suffix, pixels):
 )
 def test_a_master_stays_a_master(options, name, wanted):
     sound = "-c:a mp2" if name == "out.ts" else "-c:a pcm_s24le"
-    source = ffmpeg(f"{pattern(0.4, 25, '160x120')} {clips.tone(0.4)} -c:v prores {sound} -timecode 10:00:00:00", "in.mov")
+    source = ffmpeg(
+        f"{pattern(0.4, 25, '160x120')} {clips.tone(0.4)} -c:v prores {sound} -timecode 10:00:00:00", "in.mov"
+    )
     output = upreel.upscale(source, name, scale=2, chunk_seconds=0.2, **options).output
     assert (clips.video(output)["codec_name"], clips.video(output)["pix_fmt"]) == wanted
     clips.assert_same_pictures(source, output)

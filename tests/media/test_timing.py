@@ -39,7 +39,8 @@ def test_frames_keep_their_times_against_the_sound(name, suffix):
 
 
 @pytest.mark.parametrize(
-    ("name", "arguments"), [("raw.h264", f"{H264} -bf 3"), ("no_pts.avi", f"{H264} -bf 3"), ("b.avi", "-c:v mpeg4 -bf 2 -q:v 2")]
+    ("name", "arguments"),
+    [("raw.h264", f"{H264} -bf 3"), ("no_pts.avi", f"{H264} -bf 3"), ("b.avi", "-c:v mpeg4 -bf 2 -q:v 2")],
 )
 def test_reordered_frames_with_no_times_come_out_in_order_and_evenly(name, arguments):
     ffmpeg(f"{pattern(2, 15)} -g 12 {arguments}", name)

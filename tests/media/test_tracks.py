@@ -15,7 +15,9 @@ CHAPTER = "[CHAPTER]\nTIMEBASE=1/1000\nSTART={}\nEND={}\ntitle={}\n"
 
 def texts():
     Path("s.srt").write_text(SUBTITLES)
-    Path("meta").write_text(";FFMETADATA1\ntitle=Reel\n" + CHAPTER.format(0, 1000, "One") + CHAPTER.format(1000, 2000, "Two"))
+    Path("meta").write_text(
+        ";FFMETADATA1\ntitle=Reel\n" + CHAPTER.format(0, 1000, "One") + CHAPTER.format(1000, 2000, "Two")
+    )
 
 
 @pytest.fixture
@@ -39,7 +41,10 @@ def summary(path):
 
 
 def chapters(path):
-    return [(float(each["start_time"]), float(each["end_time"]), each["tags"]["title"]) for each in clips.probe(path)["chapters"]]
+    return [
+        (float(each["start_time"]), float(each["end_time"]), each["tags"]["title"])
+        for each in clips.probe(path)["chapters"]
+    ]
 
 
 def subtitles(path):
@@ -110,17 +115,24 @@ def test_what_no_output_can_carry_is_named():
 
 def test_tags_in_an_old_encoding_are_kept_byte_for_byte():
     title = "caf\xe9 title".encode("latin-1")
-    Path("in.mkv").write_bytes(clips.simple("a.mkv", extra="-metadata 'title=cafe title'").read_bytes().replace(b"cafe title", title))
+    Path("in.mkv").write_bytes(
+        clips.simple("a.mkv", extra="-metadata 'title=cafe title'").read_bytes().replace(b"cafe title", title)
+    )
     upreel.upscale("in.mkv", "out.mkv", scale=2)
     assert title in Path("out.mkv").read_bytes()
 
 
 def test_a_trim_cuts_sound_subtitles_and_chapters_to_match():
     texts()
-    ffmpeg(f"{pattern(2)} {tone(2)} -i s.srt -i meta -map 0 -map 1 -map 2 -map_metadata 3 {H264} -c:a pcm_s16le -c:s srt", "in.mkv")
+    ffmpeg(
+        f"{pattern(2)} {tone(2)} -i s.srt -i meta -map 0 -map 1 -map 2 -map_metadata 3 {H264} -c:a pcm_s16le -c:s srt",
+        "in.mkv",
+    )
     upreel.upscale("in.mkv", "whole.mkv", scale=2, codec="ffv1")
     upreel.upscale("in.mkv", "part.mkv", scale=2, codec="ffv1", start="0:00.5", duration=1)
-    assert [samples for _, samples in clips.frames("part.mkv")] == [samples for _, samples in clips.frames("whole.mkv")[12:36]]
+    assert [samples for _, samples in clips.frames("part.mkv")] == [
+        samples for _, samples in clips.frames("whole.mkv")[12:36]
+    ]
     assert clips.times("part.mkv")[0] == 0
     assert chapters("part.mkv") == [(0, 0.5, "One"), (0.5, 1, "Two")]
     assert "00,000 --> 00:00:00,400" in subtitles("part.mkv")
@@ -129,7 +141,18 @@ def test_a_trim_cuts_sound_subtitles_and_chapters_to_match():
     assert abs(clips.samples("in.mkv").index(clips.samples("part.mkv")[:8000], 4 * 23900) / 4 - 24000) <= 48
 
 
-@pytest.mark.parametrize("name", ["a b;$(c)'\"[d],e=f.mp4", "http:x.mp4", "concat:a|b.mp4", "100%d.mp4", "名\n前.mp4", "\udcff.mp4", "x" * 240 + ".mp4"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a b;$(c)'\"[d],e=f.mp4",
+        "http:x.mp4",
+        "concat:a|b.mp4",
+        "100%d.mp4",
+        "名\n前.mp4",
+        "\udcff.mp4",
+        "x" * 240 + ".mp4",
+    ],
+)
 def test_any_file_name_works(name):
     clips.simple(seconds=0.2).rename(name)
     assert Path(upreel.upscale(name, scale=2).output).name == name.replace(".mp4", "_x2.mp4")

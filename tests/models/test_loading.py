@@ -16,7 +16,18 @@ from spandrel.architectures.ESRGAN import ESRGAN
 from spandrel.architectures.SwinIR import SwinIR
 
 import upreel
-from tests.networks import LOWERED, Net, by_onnx_runtime, compact, decibels, frame_picker, loaded, pooled, saved, scenery
+from tests.networks import (
+    LOWERED,
+    Net,
+    by_onnx_runtime,
+    compact,
+    decibels,
+    frame_picker,
+    loaded,
+    pooled,
+    saved,
+    scenery,
+)
 from upreel.models import catalogue, checkpoints, int8
 from upreel.models.loading import load_model
 

@@ -33,7 +33,10 @@ def test_every_degraded_picture_lines_up_with_its_truth():
     for _ in range(80):
         small, large = degraded_pair(picture, 2, rng, clean=False)
         shifts = [(0, 0), (2, 0), (-2, 0), (0, 2), (0, -2)]
-        scores = [decibels(np.roll(large, shift, (0, 1)).reshape(len(small), 2, -1, 2).mean((1, 3)), small) for shift in shifts]
+        scores = [
+            decibels(np.roll(large, shift, (0, 1)).reshape(len(small), 2, -1, 2).mean((1, 3)), small)
+            for shift in shifts
+        ]
         assert np.argmax(scores) == 0
 
 
@@ -65,6 +68,8 @@ def test_training_learns_and_a_stopped_run_resumes_to_the_same_model(pictures, m
     with pytest.raises(upreel.Refused, match="other options"):
         fit.train(pictures, Path("resumed.onnx"), replace(RECIPE, rate=1), "cpu", stop)
     steps = []
-    fit.train(pictures, Path("resumed.onnx"), RECIPE, "cpu", lambda label, done, _: "dB" in label and steps.append(done))
+    fit.train(
+        pictures, Path("resumed.onnx"), RECIPE, "cpu", lambda label, done, _: "dB" in label and steps.append(done)
+    )
     assert steps[0] == 141
     assert Path("resumed.onnx").read_bytes() == Path("whole.onnx").read_bytes()

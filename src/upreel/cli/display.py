@@ -41,7 +41,9 @@ class Bar:
 
     def update(self, label: str, done: int, total: int | None, pace: str = "") -> None:
         if self._progress:
-            self._progress.update(self._task, description=label, completed=done, total=total and max(total, done), pace=pace)
+            self._progress.update(
+                self._task, description=label, completed=done, total=total and max(total, done), pace=pace
+            )
 
     def frames_of(self, name: str) -> Any:
         """A job's progress callback, which adds the frame rate and the time left."""
@@ -64,6 +66,11 @@ def progress_bar() -> Iterator[Bar]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TextColumn("{task.fields[pace]}")
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("{task.fields[pace]}"),
+    )
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
         yield Bar(progress)

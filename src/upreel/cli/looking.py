@@ -33,7 +33,9 @@ def preview(
     files, estimates = preview(source, versions, output, seconds)
     say(f"wrote {' and '.join(map(str, files))}")
     for each in estimates:
-        say(f"{each.model}: about {clock(each.seconds)} at {each.fps:.3g} fps, and {each.megabytes:,.0f} MB (predicted)")
+        say(
+            f"{each.model}: about {clock(each.seconds)} at {each.fps:.3g} fps, and {each.megabytes:,.0f} MB (predicted)"
+        )
     if as_json:
         show({"files": list(map(str, files)), "estimates": list(map(asdict, estimates))}, as_json=True)
 

@@ -31,7 +31,10 @@ def list_models(as_json: Json = False) -> None:
     from upreel.models.catalogue import BUILT_IN, BUILT_IN_LICENCE, CATALOGUE
 
     rows = {name: {"purpose": text, "licence": BUILT_IN_LICENCE, "from": "built in"} for name, text in BUILT_IN.items()}
-    rows |= {name: {"purpose": each.purpose, "licence": each.licence, "from": each.address} for name, each in CATALOGUE.items()}
+    rows |= {
+        name: {"purpose": each.purpose, "licence": each.licence, "from": each.address}
+        for name, each in CATALOGUE.items()
+    }
     show(rows, as_json=as_json)
 
 
@@ -51,7 +54,9 @@ def export(
 
 
 def train(
-    folder: Annotated[Path, typer.Argument(metavar="FOLDER", exists=True, file_okay=False, help="Sharp pictures or videos.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", exists=True, file_okay=False, help="Sharp pictures or videos.")
+    ],
     output: OnnxOutput,
     scale: Annotated[int, typer.Option(help="2, 3 or 4.")] = Recipe.scale,
     width: Annotated[int, typer.Option(help="Channels in each layer.")] = Recipe.width,

@@ -16,7 +16,11 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON on 
 OPTIONS: dict[str, tuple[Any, str, str]] = {
     "to": (str, "1080p|4k|8k|WxH", "Fit inside this box, turned for portrait video, with square pixels. Default: 4k."),
     "scale": (float, "N", "Multiply the size instead."),
-    "model": (str, "NAME|PATH|hf:REPO/FILE", "A name from `upreel models list`, or an .onnx, .pth or .safetensors file."),
+    "model": (
+        str,
+        "NAME|PATH|hf:REPO/FILE",
+        "A name from `upreel models list`, or an .onnx, .pth or .safetensors file.",
+    ),
     "clean": (str, "MODEL", "An x1 model to run before the upscaler."),
     "strength": (float, "0..1", "Blend the model's result with plain resampling."),
     "passes": (int, "N", "How often the model runs, before plain resampling does the rest."),

@@ -31,7 +31,9 @@ def upscale(
     if is_batch(inputs):
         return _upscale_many(inputs, output, settings, as_json)
     if output == "-" and (as_json or sys.stdout.isatty()):
-        raise Refused("-o - writes video to standard output, so that must be a pipe or a file, and --json cannot be used")
+        raise Refused(
+            "-o - writes video to standard output, so that must be a pipe or a file, and --json cannot be used"
+        )
     destination = single_output(inputs[0], output, settings)
     with progress_bar() as bar:
         report = run_job(inputs[0], destination, settings, Models(settings), bar.frames_of(Path(inputs[0]).name))
@@ -77,7 +79,9 @@ def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_
 
 
 def demo(
-    folder: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where to write.")] = Path("upreel-demo"),
+    folder: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where to write.")] = Path(
+        "upreel-demo"
+    ),
 ) -> None:
     """Make a clip, upscale it to 4K, and write a before-and-after picture."""
     from upreel.jobs.demo import demo

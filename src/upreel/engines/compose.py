@@ -60,7 +60,9 @@ class _Image(NamedTuple):
     format: PictureFormat
 
 
-def compose(source: PictureFormat, target: PictureFormat, treatment: Treatment, *, fused: bool, is_grey: bool) -> Programs:
+def compose(
+    source: PictureFormat, target: PictureFormat, treatment: Treatment, *, fused: bool, is_grey: bool
+) -> Programs:
     """`fused` lowers float models to layers. `is_grey` takes the colour from the source alone."""
     return _Composer(fused).programs(source, target, treatment, is_grey)
 
@@ -93,7 +95,9 @@ class _Composer:
 
     def programs(self, source: PictureFormat, target: PictureFormat, treatment: Treatment, is_grey: bool) -> Programs:
         stored = [layers.Source((), size, layers.stored_dtype(source.depth)) for size in source.plane_sizes]
-        planes = [_Plane(layers.Unpack((each,), each.size, source.depth), on) for each, on in zip(stored, _grids(source))]
+        planes = [
+            _Plane(layers.Unpack((each,), each.size, source.depth), on) for each, on in zip(stored, _grids(source))
+        ]
         original, grids = _Image(planes[: source.colours], source), _grids(target)
         # Brightness and colour are kept apart throughout, so that a luma model and the lock can treat them apart.
         working = target if target.family != "rgb" else source if source.family != "rgb" else _as_yuv(source)
@@ -161,7 +165,9 @@ class _Composer:
         """Add the smoothed difference between the source's local means and the result's."""
         if result.layer is plain.layer:
             return result
-        result = self.resized(result, tuple(min(pair, key=lambda grid: grid.samples) for pair in zip(result.grids, grids)))
+        result = self.resized(
+            result, tuple(min(pair, key=lambda grid: grid.samples) for pair in zip(result.grids, grids))
+        )
         cells = tuple(Grid.filling(-(-side // LOCK_CELL)) for side in source.plane_sizes[0])
         error = _mixed([(1, self.resized(plain, cells, TRIANGLE)), (-1, self.resized(result, cells, TRIANGLE))])
         return _mixed([(1, result), (1, self.resized(error, result.grids, TRIANGLE))])

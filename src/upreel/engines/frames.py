@@ -83,7 +83,7 @@ class FrameUpscaler:
         treatment = Treatment(None) if is_shrunk and self.treatment.window == 1 else self.treatment
         programs = compose(source, inner, treatment, fused=self.backend.fuses, is_grey=is_grey)
         streams = min(self.threads, 4) if self.is_streaming else 1
-        front = programs.front and self.backend.build(programs.front, self.threads)
+        front = self.backend.build(programs.front, self.threads) if programs.front else None
         main = self.backend.build(programs.main, self.threads, streams)
         tiles = main.tiles(self.threads, at_any_cost=not self.is_streaming)
         self.frames_at_once = -(-self.threads // len(tiles)) if self.backend.fuses else streams
@@ -135,7 +135,9 @@ class FrameUpscaler:
         return Pending(picture, frame, work)
 
 
-def _inside(layout: PictureFormat, planes: list[NDArray], box: tuple[range, range]) -> tuple[PictureFormat, list[NDArray]]:
+def _inside(
+    layout: PictureFormat, planes: list[NDArray], box: tuple[range, range]
+) -> tuple[PictureFormat, list[NDArray]]:
     """The part of a frame that the picture goes in. Any bars around it are made black."""
     rows, columns = box
     if (len(rows), len(columns)) != (layout.height, layout.width):

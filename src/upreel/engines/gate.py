@@ -26,7 +26,9 @@ Crop = tuple[PictureFormat, list[NDArray]]
 def busiest(plane: NDArray, height: int, width: int) -> tuple[float, range, range]:
     """The cell of a grid with the most detail: how much, and its rows and columns."""
     cells = plane[: len(plane) // height * height, : plane.shape[1] // width * width]
-    detail = abs(np.diff(cells.reshape(-1, height, cells.shape[1] // width, width)[:, ::4].astype(np.int32))).sum((1, 3))
+    detail = abs(np.diff(cells.reshape(-1, height, cells.shape[1] // width, width)[:, ::4].astype(np.int32))).sum(
+        (1, 3)
+    )
     row, column = divmod(int(detail.argmax()), detail.shape[1])
     return detail.max(), range(row * height, (row + 1) * height), range(column * width, (column + 1) * width)
 
@@ -39,7 +41,9 @@ def crops_of(pictures: Iterable[Picture]) -> list[Crop]:
         sides = [min(CROP, side) for side in planes[0].shape]
         places = [busiest(planes[0], *sides)]
         if not scored:
-            rows, columns = (range((whole - side) // 8 * 4, whole)[:side] for whole, side in zip(planes[0].shape, sides))
+            rows, columns = (
+                range((whole - side) // 8 * 4, whole)[:side] for whole, side in zip(planes[0].shape, sides)
+            )
             places.append((np.inf, rows, columns))
         for score, rows, columns in places:
             part, views = layout.cropped(planes, rows, columns)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import singledispatch
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from upreel.models.int8 import LEAST_RESIDUAL, LEVEL_OFFSET, rescale
 from upreel.models.layers import MIX_BITS, TAP_BITS, WHITE, Layer
 from upreel.models.program import WHOLE, Tile
 
-OPERATORS = {
+OPERATORS: dict[str, Any] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -38,7 +39,9 @@ class ReferenceEngine(Engine):
 
 def _levels(values: NDArray, fraction_bits: int = 0) -> NDArray:
     """Round halves up, and saturate."""
-    return ((values + (1 << fraction_bits >> 1)) >> fraction_bits).clip(-LEVEL_OFFSET, LEVEL_OFFSET - 1).astype(np.int16)
+    return (
+        ((values + (1 << fraction_bits >> 1)) >> fraction_bits).clip(-LEVEL_OFFSET, LEVEL_OFFSET - 1).astype(np.int16)
+    )
 
 
 def _unit_to_levels(values: NDArray) -> NDArray:
@@ -123,8 +126,8 @@ def _pointwise(layer: layers.Pointwise, *inputs: NDArray) -> NDArray:
         borders = [(pad, side) for pad, side in zip(layer.pad, layer.weights.shape[2:])]
         return _convolved(np.pad(np.dstack(inputs[: layer.sources]), [*borders, (0, 0)]), layer.weights, layer.size)
 
-    leaves = {"sum": convolved, "input": inputs.__getitem__, "constant": layer.constants.__getitem__}
-    return evaluate(layer.formula, OPERATORS | leaves).astype(np.float32)  # type: ignore[operator]
+    leaves: dict[str, Any] = {"sum": convolved, "input": inputs.__getitem__, "constant": layer.constants.__getitem__}
+    return evaluate(layer.formula, OPERATORS | leaves).astype(np.float32)
 
 
 @compute.register

@@ -48,7 +48,7 @@ class Upscaler:
     def __init__(self, model: PathLike = "auto", **options: Any) -> None:
         settings = Settings.of({**options, "model": model})
         self._models = Models(settings)
-        scale = self._models.model.facts.scale ** settings.passes
+        scale = self._models.model.facts.scale**settings.passes
         self._settings = replace(settings, scale=scale) if settings.to is None and settings.scale is None else settings
         self._upscalers: dict[tuple, FrameUpscaler] = {}
 
@@ -104,7 +104,9 @@ def _picture_of(image: NDArray | av.VideoFrame) -> Picture:
     is_array = isinstance(image, np.ndarray) and image.ndim in (2, 3) and image.size
     if not is_array or np.atleast_3d(image).shape[2] not in (1, 3, 4) or image.dtype.char not in "BHefd":
         what = f"{image.dtype} {list(image.shape)}" if isinstance(image, np.ndarray) else type(image).__name__
-        raise Refused(f"cannot upscale {what}: give [height, width] or [height, width, 1|3|4] as uint8, uint16 or floats")
+        raise Refused(
+            f"cannot upscale {what}: give [height, width] or [height, width, 1|3|4] as uint8, uint16 or floats"
+        )
     samples = np.atleast_3d(np.rint(image.astype(np.float32).clip(0, 1) * 65535) if image.dtype.kind == "f" else image)
     height, width, channels = samples.shape
     check_size(width, height)

@@ -81,7 +81,9 @@ def _files_in(folder: Path, output: Path | None, label: str) -> list[Path]:
 
 def listed(inputs: Sequence[str], output: str | None, settings: Settings) -> list[tuple[str, Path]]:
     """Each input with its output's path, less the suffix. A folder's own folders are kept under `output`."""
-    if STANDARD_STREAM in (*inputs, output) or (output and Path(output).suffix.lower() in SUFFIXES and not _is_folder(output)):
+    if STANDARD_STREAM in (*inputs, output) or (
+        output and Path(output).suffix.lower() in SUFFIXES and not _is_folder(output)
+    ):
         raise Refused("several inputs, or a folder, need files as inputs and a folder as -o")
     root = Path(output) if output else None
     found: dict[str, Path | None] = {}
@@ -95,7 +97,12 @@ def listed(inputs: Sequence[str], output: str | None, settings: Settings) -> lis
         raise Refused(f"there is no video or picture in {', '.join(inputs)}")
     uses = Counter(_default_stem(text, folder, settings.label) for text, folder in found.items())
     jobs = [
-        (text, _default_stem(text, folder, settings.label, with_suffix=uses[_default_stem(text, folder, settings.label)] > 1))
+        (
+            text,
+            _default_stem(
+                text, folder, settings.label, with_suffix=uses[_default_stem(text, folder, settings.label)] > 1
+            ),
+        )
         for text, folder in found.items()
     ]
     owners: dict[Path, str] = {}

@@ -37,7 +37,9 @@ class Delivery:
     notes: list[str]
 
 
-def plan_delivery(source: Source, destination: Destination | None, settings: Settings, fields: Fields, cut: Cut) -> Delivery:
+def plan_delivery(
+    source: Source, destination: Destination | None, settings: Settings, fields: Fields, cut: Cut
+) -> Delivery:
     suffix = destination.suffix if destination else ".png" if source.is_still and not settings.codec else None
     hdr = StaticHdr.of(source.side_data)
     needs = _needs(source, hdr)
@@ -54,7 +56,11 @@ def plan_delivery(source: Source, destination: Destination | None, settings: Set
     suffix, carriage = _container(source, codec, suffix)
 
     choices = {"crf": settings.crf, "bitrate": settings.bits_a_second, "preset": settings.preset}
-    texts = {name: f"{value:g}" if isinstance(value, float) else str(value) for name, value in choices.items() if value is not None}
+    texts = {
+        name: f"{value:g}" if isinstance(value, float) else str(value)
+        for name, value in choices.items()
+        if value is not None
+    }
     options = encoder_options(codec, target, hdr, texts, settings.encoder_options)
     encoding = Encoding(codec, pixel_format, target, fields.rate, options, suffix != ".ts")
     notes = [*carriage.notes, *(note for kind, note in UNCARRIED.items() if kind in source.side_data)]
@@ -82,7 +88,9 @@ def plan_delivery(source: Source, destination: Destination | None, settings: Set
 
 def _needs(source: Source, hdr: StaticHdr) -> Needs:
     first = source.first
-    samples = [first, *(picture for run in source.sample_runs() for picture in run[-1:])] if first.format.has_alpha else []
+    samples = (
+        [first, *(picture for run in source.sample_runs() for picture in run[-1:])] if first.format.has_alpha else []
+    )
     return Needs(
         first.format,
         codecs.master_codec(source.codec, source.container_format),

@@ -26,14 +26,26 @@ def _card() -> Image.Image:
     """Lettering, rings and thin spokes over a gradient: the things that plain resampling blurs."""
     width, height = (side * OVERSAMPLING + DRIFT * FRAMES for side in SIZE)
     ramp = Image.linear_gradient("L")
-    card = Image.merge("RGB", [ramp.point(lambda v: 20 + v // 4), ramp.rotate(90).point(lambda v: 40 + v // 4), ramp.point(lambda v: 130 - v // 4)])
+    card = Image.merge(
+        "RGB",
+        [
+            ramp.point(lambda v: 20 + v // 4),
+            ramp.rotate(90).point(lambda v: 40 + v // 4),
+            ramp.point(lambda v: 130 - v // 4),
+        ],
+    )
     card = card.resize((width, height), Image.Resampling.BILINEAR)
     draw = ImageDraw.Draw(card)
     for x in range(0, width, 640):
         for y in range(0, height, 480):
             draw.text((x + 20, y + 40), "Upreel", "white", ImageFont.load_default(110))
             for line, size in enumerate((44, 34, 26)):
-                draw.text((x + 24, y + 320 + 48 * line), "SD and HD video to 4K and 8K", "#ffe9b0", ImageFont.load_default(size))
+                draw.text(
+                    (x + 24, y + 320 + 48 * line),
+                    "SD and HD video to 4K and 8K",
+                    "#ffe9b0",
+                    ImageFont.load_default(size),
+                )
             for radius in range(20, 130, 16):
                 draw.circle((x + 490, y + 160), radius, outline="#d0f0ff", width=5)
             for spoke in range(14):

@@ -131,7 +131,9 @@ class _Job:
         if not frames:
             raise Refused(f"no frame of {name} could be read in the chosen range")
         if self.damaged > FEW_PACKETS + MOST_DAMAGE * frames and not self.settings.salvage:
-            raise UpreelError(f"{self.damaged} packets of {name} are damaged: --salvage accepts the result, from the saved work")
+            raise UpreelError(
+                f"{self.damaged} packets of {name} are damaged: --salvage accepts the result, from the saved work"
+            )
         if self.damaged:
             self.notes.append(f"{self.damaged} damaged packets were concealed")
 
@@ -144,15 +146,17 @@ class _Job:
             needed = size * sum(share for other, share in shares if other.stat().st_dev == folder.stat().st_dev)
             if needed > (free := shutil.disk_usage(folder).free):
                 raise Refused(
-                    f"not enough disk space in {folder.parent}: about {needed / 1e6:,.0f} MB is needed and {free / 1e6:,.0f} MB"
-                    " is free; make room, or put the chunks on another disk with --work-dir"
+                    f"not enough disk space in {folder.parent}: about {needed / 1e6:,.0f} MB is needed"
+                    f" and {free / 1e6:,.0f} MB is free; make room, or move the chunks with --work-dir"
                 )
 
     def report(self, source: str, seconds: float) -> Report:
         plan, tally, encoding = self.plan, self.tally, self.plan.delivery.encoding
         assert plan.treatment.model
         if plan.fidelity is not None and plan.fidelity < LEAST_DECIBELS:
-            self.notes.append(f"{plan.backend.precision} is only {plan.fidelity} dB from fp32 here; auto would not use it")
+            self.notes.append(
+                f"{plan.backend.precision} is only {plan.fidelity} dB from fp32 here; auto would not use it"
+            )
         times = {"decode": tally.decode.seconds, "upscale": tally.upscale_seconds, "encode": tally.encode.seconds}
         return Report(
             input=source,

@@ -46,7 +46,13 @@ def join_video(plan: Plan, journal: Journal, path: Path) -> None:
         first = 0
         for chunk, part in zip(plan.chunks, parts):
             for place, (data, frame, is_keyframe) in enumerate(journal.packets(journal.record(chunk.number)), first):
-                yield Timed(data, is_keyframe, int(times[first + frame]), int(decode_times[place]), int(durations[first + frame]))
+                yield Timed(
+                    data,
+                    is_keyframe,
+                    int(times[first + frame]),
+                    int(decode_times[place]),
+                    int(durations[first + frame]),
+                )
             first += len(part)
 
     mux.write(path, packets(), times, bytes.fromhex(parameter_sets.pop()))

@@ -108,7 +108,10 @@ def make_plan(source: Source, destination: Destination | None, settings: Setting
 
 def _chunks(source: Source, cut: Cut, settings: Settings, fields: Fields) -> tuple[list[Chunk], int | None]:
     # A cut that falls a rounding error after a frame's time is meant to fall on it.
-    start, stop = (math.inf if time is None else math.ceil((time - Fraction(1, 2000)) * source.clock) for time in (cut.start, cut.stop))
+    start, stop = (
+        math.inf if time is None else math.ceil((time - Fraction(1, 2000)) * source.clock)
+        for time in (cut.start, cut.stop)
+    )
     start = start if settings.start else -math.inf
     if not isinstance(source, FileSource):
         return [Chunk(0, start, stop)], None
@@ -117,7 +120,9 @@ def _chunks(source: Source, cut: Cut, settings: Settings, fields: Fields) -> tup
     if not len(kept):
         length = source.timeline.times[-1] / source.clock - source.origin
         raise Refused(f"--start and --duration select no frame of {source.name}, which lasts {length:.2f} s")
-    cuts = chunk_starts(kept, np.sort(source.timeline.packet_times[source.keyframes]), settings.chunk_seconds * source.clock)
+    cuts = chunk_starts(
+        kept, np.sort(source.timeline.packet_times[source.keyframes]), settings.chunk_seconds * source.clock
+    )
     chunks = [Chunk(number, *span) for number, span in enumerate(pairwise([start, *cuts, stop]))]
     return chunks, max(1, round(len(kept) * fields.rate / source.rate))
 

@@ -20,9 +20,9 @@ from upreel.errors import Refused
 from upreel.files import appearing
 from upreel.jobs.destination import Destination
 from upreel.jobs.job import explained
-from upreel.jobs.sources import opened
 from upreel.jobs.plan import Plan, make_plan
 from upreel.jobs.running import Tally, upscaled
+from upreel.jobs.sources import opened
 from upreel.jobs.treatment import Models
 from upreel.media.encoding import Encoder
 from upreel.media.formats import RGB, Colour, PictureFormat, new_frame, planes_of
@@ -95,7 +95,9 @@ def _panels(plans: Sequence[Plan], pictures: Sequence[Picture], span: range) -> 
     )
     crops = [_cropped(each, rows, columns, index) for index, each in enumerate(pictures) if each.shown_format == layout]
     height, width = (round(len(each) * ratio) for each, ratio in zip((rows, columns), ratios))
-    top, left = (round((inner.start - outer.start) * ratio) for inner, outer, ratio in zip(middle, (rows, columns), ratios))
+    top, left = (
+        round((inner.start - outer.start) * ratio) for inner, outer, ratio in zip(middle, (rows, columns), ratios)
+    )
     box = left, top, left + int(shown[1] * ratios[1]) // 2 * 2, top + int(shown[0] * ratios[0]) // 2 * 2
     target = PictureFormat(width, height, "rgb", 8, Colour(RGB, True))
     framing = Framing(width, height, (1, 1), drops_alpha=True)

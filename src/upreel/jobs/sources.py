@@ -30,7 +30,7 @@ def opened(text: str, settings: Settings) -> Iterator[Source]:
     with ExitStack() as stack:
         name = "standard input" if text == STANDARD_STREAM else text
         # Its own reader, because Python aborts at exit if a thread is still waiting on `sys.stdin`.
-        pipe = open(sys.stdin.fileno(), "rb", closefd=False) if text == STANDARD_STREAM else path.open("rb")  # noqa: SIM115, PTH123
+        pipe = open(sys.stdin.fileno(), "rb", closefd=False) if text == STANDARD_STREAM else path.open("rb")  # noqa: SIM115
         if pipe.isatty():
             raise Refused("standard input is a terminal: pipe a video into it, or name a file")
         if pipe.peek(4).startswith(b"YUV4"):

@@ -25,7 +25,9 @@ class Models:
         self.model = load("standard" if name == "auto" else name)
         self.cleaner = load(os.fspath(settings.clean)) if settings.clean else None
         if self.cleaner and (self.cleaner.facts.scale, self.cleaner.facts.window) != (1, 1):
-            raise Refused(f"--clean {self.cleaner.name} must be an x1 model of single frames; name this one with --model")
+            raise Refused(
+                f"--clean {self.cleaner.name} must be an x1 model of single frames; name this one with --model"
+            )
         if self.model.facts.window > 1 and settings.passes > 1:
             raise Refused(f"{self.model.name} reads several frames, and can make only one pass")
         self.backends = candidates(Treatment(self.model, self.cleaner), settings.engine, settings.precision)

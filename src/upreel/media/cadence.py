@@ -84,7 +84,9 @@ def _evidence(old: NDArray, new: NDArray, change: NDArray) -> Evidence:
     top, bottom = float((top_change * moving).sum()), float((bottom_change * moving).sum())
     if min(top, bottom) < max(top, bottom) / 4:
         return Evidence.TOP_REPEATS if top < bottom else Evidence.BOTTOM_REPEATS
-    *owns, top_first, bottom_first = (_combing(*pair, moving) for pair in ((old, old), (new, new), (new, old), (old, new)))
+    *owns, top_first, bottom_first = (
+        _combing(*pair, moving) for pair in ((old, old), (new, new), (new, old), (old, new))
+    )
     own, near, far = sum(owns) / 2, min(top_first, bottom_first), max(top_first, bottom_first)
     is_top_first = top_first < bottom_first
     if near > 2 * own:  # which slow video can show too, but it combs much more across three fields than across one
@@ -109,12 +111,13 @@ def _costs(is_top_first: bool) -> dict[Kind, dict[Evidence, float]]:
     whole = {Evidence.BETWEEN_FRAMES: 0.0}
     # Noise from tape can hide that a field repeats, but not the two clean changes of each cycle.
     film = [whole, whole, *({shown: 0, video: 0.6} for shown in (first_repeats, within, second_repeats))]
-    return {
+    costs: dict[Kind, dict[Evidence, float]] = {
         Kind.PROGRESSIVE: whole,
         Kind.VIDEO: {video: 0, Evidence.EVERY_FIELD: 0, within: 0.6},
         Kind.VIDEO_OTHER_ORDER: {other: 0, Evidence.EVERY_FIELD: 0},
         Kind.SHIFTED: {within: 0},
-    } | dict(zip(FILM, film))
+    }
+    return costs | dict(zip(FILM, film))
 
 
 def likeliest(

@@ -36,7 +36,7 @@ def copy_tags(source: Stream | InputContainer, target: Stream | OutputContainer)
 
 
 def timecode_of(container: InputContainer) -> str | None:
-    tags = (tag for holder in (container, *container.streams) for tag in holder.metadata.items())  # type: ignore[attr-defined]
+    tags = (tag for holder in (container, *container.streams) for tag in holder.metadata.items())
     return next((value for key, value in tags if key.lower() == "timecode"), None)
 
 
@@ -60,7 +60,9 @@ class Carrier:
         self.targets: dict[int, Stream] = {}
         self.converters: dict[int, _Converter] = {}
         # Matroska numbers its tracks by stream, so what it keeps as attachments must come last.
-        for index in sorted(methods, key=lambda index: methods[index] == "attach" or source.streams[index].type == "attachment"):
+        for index in sorted(
+            methods, key=lambda index: methods[index] == "attach" or source.streams[index].type == "attachment"
+        ):
             stream, method = source.streams[index], methods[index]
             if method == "attach":
                 self._attach(stream, output)
@@ -164,9 +166,9 @@ class _Converter:
         target = output.add_stream(codec, rate=stream.codec_context.rate)  # type: ignore[attr-defined]
         assert isinstance(stream, av.AudioStream) and isinstance(target, av.AudioStream)
         is_named = not any(channel.name in ("NONE", "UNK") for channel in stream.layout.channels)
-        target.layout = stream.layout if is_named else f"{stream.channels}c"  # type: ignore[assignment]
+        target.layout = stream.layout if is_named else f"{stream.channels}c"
         if codec == "flac":
-            target.format = "s16" if stream.format.bits <= 16 else "s32"  # type: ignore[assignment]
+            target.format = "s16" if stream.format.bits <= 16 else "s32"
         self.stream, self.target = stream, target
         self._next: int | None = None
 

@@ -129,7 +129,11 @@ def default_pixel_format(codec: str, needs: Needs) -> str:
 
 def check_pixel_format(codec: str, pixel_format: str) -> None:
     if codec == "y4m":
-        allowed = [f"{kind}{bits}" for kind in ("yuv420p", "yuv422p", "yuv444p", "gray") for bits in ("", "10le", "12le", "16le")]
+        allowed = [
+            f"{kind}{bits}"
+            for kind in ("yuv420p", "yuv422p", "yuv444p", "gray")
+            for bits in ("", "10le", "12le", "16le")
+        ]
     else:
         allowed = [each.name for each in av.Codec(CODECS[codec].encoder, "w").video_formats or ()]
     if pixel_format not in allowed:

@@ -41,4 +41,6 @@ def conversion(source: PictureFormat, target: PictureFormat) -> NDArray:
 def check_convertible(source: PictureFormat, target: PictureFormat) -> None:
     matrix = source.colour.matrix
     if source.family == "yuv" and matrix not in LUMA_WEIGHTS and target.colour.matrix != matrix:
-        raise Refused(f"the source's colour matrix (H.273 code {matrix}) cannot be converted: choose a YUV video output")
+        raise Refused(
+            f"the source's colour matrix (H.273 code {matrix}) cannot be converted: choose a YUV video output"
+        )

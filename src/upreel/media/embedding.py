@@ -28,7 +28,9 @@ def with_profile(packet: bytes, profile: bytes, codec: str) -> bytes:
     """A PNG or JPEG file with an ICC profile after its first header."""
     if codec == "png":
         chunk = b"iCCPICC\x00\x00" + zlib.compress(profile)
-        return packet[:33] + struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) + packet[33:]
+        return (
+            packet[:33] + struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) + packet[33:]
+        )
     parts = [profile[start : start + LARGEST_JPEG_SEGMENT] for start in range(0, len(profile), LARGEST_JPEG_SEGMENT)]
     segments = (
         b"\xff\xe2" + struct.pack(">H", len(part) + 16) + b"ICC_PROFILE\x00" + bytes([number, len(parts)]) + part

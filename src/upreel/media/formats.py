@@ -26,8 +26,15 @@ LUMA_WEIGHTS = {  # of red and blue, by matrix
 }
 SUBSAMPLINGS = {"444": (1, 1), "422": (1, 2), "420": (2, 2), "440": (2, 1), "411": (1, 4), "410": (4, 4)}
 HALF = Fraction(1, 2)
-SITINGS = {"left": (HALF, 0), "center": (HALF, HALF), "topleft": (0, 0), "top": (0, HALF), "bottomleft": (1, 0)}
-SITINGS |= {"bottom": (1, HALF)}
+# Where the first chroma sample lies, as a share of the way across the luma samples that it covers.
+SITINGS: dict[str, tuple[Fraction | int, Fraction | int]] = {
+    "left": (HALF, 0),
+    "center": (HALF, HALF),
+    "topleft": (0, 0),
+    "top": (0, HALF),
+    "bottomleft": (1, 0),
+    "bottom": (1, HALF),
+}
 _PLANAR = re.compile(r"(yuv[aj]?4[0-4][0-4]p|gbra?p|gray)(\d+le)?")
 
 Pair = tuple[int, int]  # vertical, horizontal
@@ -76,7 +83,9 @@ class PictureFormat:
         return {"yuv": f"yuv{alpha}{chroma}p", "rgb": f"gbr{alpha}p", "gray": "gray"}[self.family] + bits
 
     def sited(self, location: str) -> "PictureFormat":
-        vertical, horizontal = (Fraction(share) * (step - 1) for share, step in zip(SITINGS[location], self.subsampling))
+        vertical, horizontal = (
+            Fraction(share) * (step - 1) for share, step in zip(SITINGS[location], self.subsampling)
+        )
         return replace(self, siting=(vertical, horizontal))
 
     def cropped(self, planes: Sequence[NDArray], rows: range, columns: range) -> tuple["PictureFormat", list[NDArray]]:
@@ -84,7 +93,7 @@ class PictureFormat:
         offsets = [span.start % step for span, step in zip((rows, columns), self.subsampling)]
         vertical, horizontal = (first - offset for first, offset in zip(self.siting, offsets))
         part = replace(self, width=len(columns), height=len(rows), siting=(vertical, horizontal))
-        steps = [(1, 1), self.subsampling, self.subsampling][: self.colours] + [(1, 1)]
+        steps = [(1, 1), *[self.subsampling] * (self.colours - 1), (1, 1)]
         return part, [
             plane[rows.start // down :, columns.start // across :][:height, :width]
             for plane, (down, across), (height, width) in zip(planes, steps, part.plane_sizes)
@@ -136,8 +145,12 @@ def format_of(frame: av.VideoFrame, location: str = "left") -> PictureFormat:
     elif matrix in (RGB, UNSPECIFIED, 3):
         is_wide = frame.color_primaries == BT2020
         matrix = BT2020 if is_wide else BT709 if is_hd(frame.width, frame.height) else BT601
-    is_full = tagged_range == FULL or is_jpeg or layout.family == "rgb" or (layout.family == "gray" and not tagged_range)
-    primaries, transfer = (UNSPECIFIED if tag in (0, 3) else int(tag) for tag in (frame.color_primaries, frame.color_trc))
+    is_full = (
+        tagged_range == FULL or is_jpeg or layout.family == "rgb" or (layout.family == "gray" and not tagged_range)
+    )
+    primaries, transfer = (
+        UNSPECIFIED if tag in (0, 3) else int(tag) for tag in (frame.color_primaries, frame.color_trc)
+    )
     return replace(layout, colour=Colour(matrix, is_full, primaries, transfer)).sited(location)
 
 
@@ -147,7 +160,7 @@ def planes_of(frame: av.VideoFrame) -> list[NDArray]:
     planes = []
     for component in frame.format.components:
         plane = frame.planes[component.plane]
-        planes.append(np.ndarray((plane.height, plane.width), dtype, plane, strides=(plane.line_size, dtype.itemsize)))  # type: ignore[call-overload]
+        planes.append(np.ndarray((plane.height, plane.width), dtype, plane, strides=(plane.line_size, dtype.itemsize)))  # type: ignore[arg-type]
     return planes
 
 

@@ -30,7 +30,9 @@ class Framing:
         shape, box = display_shape(picture), (self.width, self.height)
         is_same = abs(shape * self.height / self.width - 1) <= NEW_SHAPE + max(self.multiple) / min(box)
         width, height = box if is_same else _fitted(shape, box, self.multiple)
-        top, left = (spare // 2 // step * step for spare, step in zip((self.height - height, self.width - width), self.multiple))
+        top, left = (
+            spare // 2 // step * step for spare, step in zip((self.height - height, self.width - width), self.multiple)
+        )
         return range(top, top + height), range(left, left + width)
 
 
@@ -58,9 +60,13 @@ def output_size(first: Picture, box: Pair | None, scale: float | None, multiple:
         box = (box[1], box[0]) if shape < 1 and box[0] > box[1] else box
         width, height = _fitted(shape, box, multiple)
         if width <= layout.width and height <= layout.height:
-            larger = [name for name, size in BOXES.items() if min(size) > min(box) and max(size) > max(layout.plane_sizes[0])]
+            larger = [
+                name for name, size in BOXES.items() if min(size) > min(box) and max(size) > max(layout.plane_sizes[0])
+            ]
             remedy = f"--to {larger[0]} or --scale 2" if larger else "--scale 2"
-            raise Refused(f"the source is already {layout.width}x{layout.height}, as large as {box[0]}x{box[1]}: use {remedy}")
+            raise Refused(
+                f"the source is already {layout.width}x{layout.height}, as large as {box[0]}x{box[1]}: use {remedy}"
+            )
     else:
         factor = Fraction(scale or 1).limit_denominator(10000)
         is_square = abs(first.pixel_aspect - 1) < UNSEEN_STRETCH

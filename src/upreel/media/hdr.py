@@ -30,8 +30,13 @@ class StaticHdr:
         result = []
         if self.display:
             units = [50000] * 8 + [10000] * 2
-            texts = [str(round(value * unit)) if in_units else f"{float(value):.5f}" for value, unit in zip(self.display, units)]
-            result.append("{name}=G({2},{3})B({4},{5})R({0},{1})WP({6},{7})L({9},{8})".format(*texts, name=display_name))
+            texts = [
+                str(round(value * unit)) if in_units else f"{float(value):.5f}"
+                for value, unit in zip(self.display, units)
+            ]
+            result.append(
+                "{name}=G({2},{3})B({4},{5})R({0},{1})WP({6},{7})L({9},{8})".format(*texts, name=display_name)
+            )
         if self.light:
             result.append(f"{light_name}={self.light[0]},{self.light[1]}")
         return result

@@ -55,7 +55,9 @@ def _luma(picture: Picture, like: PictureFormat, number: int) -> av.VideoFrame:
 def _pairs(truths: Iterable[Picture], candidates: Iterable[Picture]) -> Iterator[list[av.VideoFrame]]:
     for number, (truth, candidate) in enumerate(zip_longest(truths, candidates)):
         if truth is None or candidate is None:
-            raise Refused(f"the {'truth' if truth is None else 'candidate'} ends after {number} frames, and the other goes on")
+            raise Refused(
+                f"the {'truth' if truth is None else 'candidate'} ends after {number} frames, and the other goes on"
+            )
         frames = [_luma(picture, truth.format, number) for picture in (candidate, truth)]
         sizes = [f"{frame.width}x{frame.height}" for frame in frames]
         if sizes[0] != sizes[1]:
@@ -91,7 +93,8 @@ def score(truths: Iterable[Picture], candidates: Iterable[Picture], threads: int
         model = "version=vmaf_4k_v0.6.1" if min(first[0].width, first[0].height) > 1440 else "version=vmaf_v0.6.1"
         vmaf = _Measure(first, "libvmaf", log_path=str(log), log_fmt="json", n_threads=str(threads), model=model)
         ssim, errors, similarities = _Measure(first, "ssim"), [], []
-        for frames in chain([first], pairs, [[None, None]]):
+        end: Sequence[av.VideoFrame | None] = [None, None]
+        for frames in chain([first], pairs, [end]):
             vmaf.push(frames)
             similarities += [float(figures["lavfi.ssim.Y"]) for figures in ssim.push(frames)]
             if frames[0] and frames[1]:

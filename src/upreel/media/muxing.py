@@ -66,7 +66,9 @@ class Mux:
         """The output with its header written and its picture as stream 0, and the other tracks' packets."""
         with ExitStack() as stack:
             original = stack.enter_context(self.source.location.open()) if self.source else None
-            output = stack.enter_context(av.open(file, "w", self.muxer, container_options=options, metadata_errors=TAG_ERRORS))
+            output = stack.enter_context(
+                av.open(file, "w", self.muxer, container_options=options, metadata_errors=TAG_ERRORS)
+            )
             picture = output.add_stream(CODECS[self.encoding.codec].encoder, self.encoding.rate)
             assert isinstance(picture, av.VideoStream)
             self.encoding.configure(picture.codec_context)
@@ -92,7 +94,7 @@ class Mux:
         with self._opened(f"file:{path}", options) as (output, others):
             if (output.streams[0].codec_context.extradata or b"") != parameter_sets:
                 raise UpreelError("the encoder's parameter sets differ from those of the saved chunks")
-            chapters, last = len(output.chapters()), {}
+            chapters, last = len(output.chapters()), dict[int, int]()
             packets = (self._packet(timed, output.streams[0]) for timed in pictures)
             for packet in heapq.merge(packets, others, key=lambda packet: (packet.dts or 0) * packet.time_base):
                 _make_rising(packet, last, is_strict=self.muxer not in ("matroska", "webm"))
@@ -100,7 +102,9 @@ class Mux:
                 output.mux_one(packet)
             kinds = {stream.index: _kind(stream) for stream in output.streams}
         expected = Counter(kinds.values()), _by_kind(written, kinds)
-        _verify(path, times / self.clock, *expected, chapters, float(1 / self.encoding.rate) if self.muxer == "mxf" else 0)
+        _verify(
+            path, times / self.clock, *expected, chapters, float(1 / self.encoding.rate) if self.muxer == "mxf" else 0
+        )
 
     def _packet(self, timed: Timed, stream: av.stream.Stream) -> av.Packet:
         packet = av.Packet(len(timed.data))  # FFmpeg's own buffer, which has the padding that its parsers read into
@@ -131,7 +135,9 @@ def _by_kind(counts: Mapping[int, int], kinds: Mapping[int, str]) -> Counter[str
     return sum((Counter({kinds[index]: count}) for index, count in counts.items()), Counter())
 
 
-def _verify(path: Path, seconds: NDArray, streams: Counter[str], packets: Counter[str], chapters: int, slack: float) -> None:
+def _verify(
+    path: Path, seconds: NDArray, streams: Counter[str], packets: Counter[str], chapters: int, slack: float
+) -> None:
     with av.open(f"file:{path}", metadata_errors=TAG_ERRORS) as container:
         kinds = {stream.index: _kind(stream) for stream in container.streams}
         picture = next(index for index, kind in kinds.items() if kind == "video")
@@ -140,12 +146,14 @@ def _verify(path: Path, seconds: NDArray, streams: Counter[str], packets: Counte
         for packet in packets_of(container):
             counts[packet.stream_index] += 1
             if packet.stream_index == picture and not packet.is_discard:
-                stamps.append(packet.pts)
+                stamps.append(packet.pts or 0)
         found = np.sort(stamps) * float(container.streams[picture].time_base or 0)
         lacking = [f"{kind} tracks" for kind in streams - Counter(kinds.values())]
         # A container may cut PCM into packets of its own size.
         repacks = any(each.codec_context.name.startswith("pcm_") for each in container.streams.audio)
-        lacking += [f"{kind} packets" for kind in packets - _by_kind(counts, kinds) if not (kind == "audio" and repacks)]
+        lacking += [
+            f"{kind} packets" for kind in packets - _by_kind(counts, kinds) if not (kind == "audio" and repacks)
+        ]
         lacking += ["chapters"] * (len(container.chapters()) < chapters)
     if len(found) != len(seconds):
         raise UpreelError(f"the joined file has {len(found)} frames, not {len(seconds)}; the chunks are kept")

@@ -34,7 +34,9 @@ class Orientation(NamedTuple):
             layout = replace(layout, width=layout.height, height=layout.width, **turned)  # type: ignore[arg-type]
         vertical, horizontal = (
             (side - 1) % step - first if is_flipped else first
-            for side, step, first, is_flipped in zip(layout.plane_sizes[0], layout.subsampling, layout.siting, self.flips)
+            for side, step, first, is_flipped in zip(
+                layout.plane_sizes[0], layout.subsampling, layout.siting, self.flips
+            )
         )
         return replace(layout, siting=(vertical, horizontal))
 

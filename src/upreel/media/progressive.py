@@ -42,7 +42,7 @@ class Fields:
 
     @property
     def rate(self) -> Fraction:
-        return self.frame_rate * {"progressive": 1, "video": 2, "film": Fraction(4, 5)}[self.usual]
+        return self.frame_rate * {"progressive": Fraction(1), "video": Fraction(2), "film": Fraction(4, 5)}[self.usual]
 
     @property
     def margin(self) -> int:
@@ -118,7 +118,10 @@ def _judged(pictures: Iterable[Picture], fields: Fields, source: Source) -> Iter
         links = [*map(is_linked, [None, *kinds], kinds, pairs), False]
         for index in range(behind, behind + length):
             picture = waiting.popleft()
-            yield (previous, picture, waiting[0] if waiting else None), _Verdict(kinds[index], *links[index : index + 2])
+            yield (
+                (previous, picture, waiting[0] if waiting else None),
+                _Verdict(kinds[index], *links[index : index + 2]),
+            )
             previous = picture
         while len(seen) - len(waiting) > LOOK_BEHIND:
             seen.popleft()
@@ -137,7 +140,7 @@ def _judged(pictures: Iterable[Picture], fields: Fields, source: Source) -> Iter
 
 class _Restorer:
     def __init__(self, fields: Fields, clock: int) -> None:
-        self.fields, self.period = fields, clock / fields.frame_rate
+        self.fields, self.period = fields, float(clock / fields.frame_rate)
         self.graph: Graph | None = None
         self.is_primed_for: tuple[Picture | None, bool] = None, True
 
@@ -151,7 +154,9 @@ class _Restorer:
             times, frames = times[:1], frames[:1]
         for index, (time, (_, frame)) in enumerate(zip(times, frames)):
             duration = round(1.25 * span) if verdict.kind in FILM else picture.duration // len(frames)
-            yield replace(picture, frame=frame, time=time, duration=duration, **self._carried(neighbours, verdict, index))
+            yield replace(
+                picture, frame=frame, time=time, duration=duration, **self._carried(neighbours, verdict, index)
+            )
 
     def _carried(self, neighbours: Neighbours, verdict: _Verdict, index: int) -> dict:
         """Captions and damage go with a frame's first picture. A frame that gives none hands them to the one before."""
@@ -196,7 +201,7 @@ class _Restorer:
             chain = add_source(self.graph, picture.frame), bwdif, self.graph.add("buffersink")
             self.graph.link_nodes(*chain).configure()
             feed = [*([previous] if previous else []), picture, following]
-        frames = []
+        frames: list[av.VideoFrame] = []
         for each in feed:
             self.graph.vpush(each.frame if each else None)
             frames += drain(self.graph)

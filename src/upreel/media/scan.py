@@ -69,7 +69,7 @@ def scan(location: Location, picture: int) -> Scan:
                 if index == picture:
                     times = (MISSING if time is None else time for time in (packet.pts, packet.dts))
                     position = -1 if packet.pos is None else packet.pos
-                    crc = zlib.crc32(packet)  # type: ignore[arg-type]
+                    crc = zlib.crc32(packet)
                     rows.extend((*times, packet.duration or 0, position, crc, packet.is_keyframe, packet.is_discard))
                 else:
                     other_bytes += packet.size

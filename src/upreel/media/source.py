@@ -57,13 +57,15 @@ class Source(ABC):
         frame = first[0]
         self.codec, self.container_format = stream.codec_context.codec.canonical_name, stream.container.format.name
         self.traits = decoding.traits_of(stream, stated_aspect, frame)
-        self.side_data = {kind.name: bytes(data) for kind, data in frame.side_data.items()}  # type: ignore[attr-defined]
+        self.side_data = {kind.name: bytes(data) for kind, data in frame.side_data.items()}
         if self.traits.chroma_location == "left" and is_plainly_centred(decoding.as_picture(*first, self.traits)):
             self.traits = replace(self.traits, chroma_location="center")
         self.first = decoding.as_picture(*first, self.traits)
         is_unreadable = frame.colorspace == IPT_MATRIX or frame.color_trc == UNSPECIFIED == frame.colorspace
         if is_unreadable and self.first.format.colour.is_full_range and "DOVI_RPU_BUFFER" in self.side_data:
-            raise Refused(f"{self.name} is Dolby Vision profile 5, whose colours need its dynamic data: use an HDR10 copy")
+            raise Refused(
+                f"{self.name} is Dolby Vision profile 5, whose colours need its dynamic data: use an HDR10 copy"
+            )
         return (decoding.as_picture(*each, self.traits) for each in chain([first], frames))
 
     @abstractmethod
@@ -112,7 +114,9 @@ class FileSource(Source):
         is_image = self.container_format == "image2" or self.container_format.endswith(("_pipe", "gif", "apng"))
         self.is_still = is_image and len(self.scan.packets) == 1
         first = self.first
-        self.fingerprint = f"{self.scan.fingerprint} {first.format} {first.pixel_aspect} {self.traits} {self.clock} {self.rate}"
+        self.fingerprint = (
+            f"{self.scan.fingerprint} {first.format} {first.pixel_aspect} {self.traits} {self.clock} {self.rate}"
+        )
         if self._has_side_alpha:
             self.first = next(self.pictures())
 
@@ -164,7 +168,9 @@ class FileSource(Source):
         for may_seek in (True, False) if first else (False,):
             with self.location.open() as container:
                 stream = container.streams[self.index]
-                packets = self._numbered(container, stream, first) if may_seek else enumerate(packets_of(container, stream))
+                packets = (
+                    self._numbered(container, stream, first) if may_seek else enumerate(packets_of(container, stream))
+                )
                 has_started = False
                 for number, packet in packets:
                     if first <= number < len(self.scan.packets):
@@ -187,7 +193,7 @@ class FileSource(Source):
             return
         packets = packets_of(container, stream)
         for packet in islice(packets, 8):
-            (matches,) = np.nonzero((known["pos"] == packet.pos) & (known["crc"] == zlib.crc32(packet)))  # type: ignore[arg-type]
+            (matches,) = np.nonzero((known["pos"] == packet.pos) & (known["crc"] == zlib.crc32(packet)))
             if len(matches) == 1:
                 if matches[0] <= first:
                     yield from enumerate(chain([packet], packets), int(matches[0]))

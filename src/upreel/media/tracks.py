@@ -9,7 +9,15 @@ from av.stream import Disposition, Stream
 
 from upreel.media.source import FileSource
 
-MUXERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm", ".mxf": "mxf", ".ts": "mpegts"}
+MUXERS = {
+    ".mp4": "mp4",
+    ".m4v": "mp4",
+    ".mov": "mov",
+    ".mkv": "matroska",
+    ".webm": "webm",
+    ".mxf": "mxf",
+    ".ts": "mpegts",
+}
 PLAYS_IN_MP4 = ("aac", "mp3", "ac3", "eac3", "alac", "mov_text", "h264", "hevc", "av1", "mjpeg", "png")
 # These two muxers accept any codec and write something that nothing reads, or cannot be tried without a picture.
 HELD = {
@@ -32,7 +40,11 @@ class Carriage:
 
 
 def codec_name(stream: Stream) -> str:
-    return stream.codec_context.codec.canonical_name if stream.codec_context else getattr(stream, "name", None) or "unknown"
+    return (
+        stream.codec_context.codec.canonical_name
+        if stream.codec_context
+        else getattr(stream, "name", None) or "unknown"
+    )
 
 
 def is_cover(stream: Stream) -> bool:
@@ -42,7 +54,9 @@ def is_cover(stream: Stream) -> bool:
 def describe(stream: Stream) -> str:
     if stream.type == "attachment":
         return f"the attachment {stream.name}"
-    kind = "cover art" if is_cover(stream) else {"audio": "sound", "subtitle": "subtitles"}.get(stream.type, stream.type)
+    kind = (
+        "cover art" if is_cover(stream) else {"audio": "sound", "subtitle": "subtitles"}.get(stream.type, stream.type)
+    )
     return f"track {stream.index} ({kind}, {codec_name(stream)})"
 
 
@@ -66,7 +80,9 @@ def plan_carriage(source: FileSource, muxer: str | None) -> Carriage:
                 methods[stream.index] = method
                 is_usual &= method in ("copy", "attach") and (muxer != "mp4" or codec_name(stream) in PLAYS_IN_MP4)
                 if method not in ("copy", "attach"):
-                    notes.append(f"{describe(stream)} is stored as {method}, as this container cannot hold it unchanged")
+                    notes.append(
+                        f"{describe(stream)} is stored as {method}, as this container cannot hold it unchanged"
+                    )
             elif any(_method(stream, other) for other in ("matroska", "mov", "mpegts")):
                 unheld.append(describe(stream))
             else:

@@ -8,7 +8,10 @@ from pathlib import Path
 from upreel.errors import Refused
 from upreel.files import appearing, cache_folder, checksum
 
-BUILT_IN = {"standard": "x2 luma, int8: a faithful enlargement of clean or compressed video"}
+BUILT_IN = {
+    "standard": "x2 luma, int8: a faithful enlargement of clean or compressed video",
+    "fast": "x2 luma, int8: a fifth of the arithmetic, for most of the gain",
+}
 BUILT_IN_LICENCE = "CC-BY-SA-4.0"
 TIMEOUT_SECONDS = 30
 
@@ -28,9 +31,15 @@ CATALOGUE = {
         "BSD-3-Clause",
         f"{_REAL_ESRGAN}/v0.2.5.0/realesr-general-x4v3.pth",
     ),
-    "realesr-animevideo": Entry("x4 RGB: animation", "BSD-3-Clause", f"{_REAL_ESRGAN}/v0.2.5.0/realesr-animevideov3.pth"),
-    "realesrgan-x2": Entry("x2 RGB: photographs; very heavy", "BSD-3-Clause", f"{_REAL_ESRGAN}/v0.2.1/RealESRGAN_x2plus.pth"),
-    "realesrgan-x4": Entry("x4 RGB: photographs; very heavy", "BSD-3-Clause", f"{_REAL_ESRGAN}/v0.1.0/RealESRGAN_x4plus.pth"),
+    "realesr-animevideo": Entry(
+        "x4 RGB: animation", "BSD-3-Clause", f"{_REAL_ESRGAN}/v0.2.5.0/realesr-animevideov3.pth"
+    ),
+    "realesrgan-x2": Entry(
+        "x2 RGB: photographs; very heavy", "BSD-3-Clause", f"{_REAL_ESRGAN}/v0.2.1/RealESRGAN_x2plus.pth"
+    ),
+    "realesrgan-x4": Entry(
+        "x4 RGB: photographs; very heavy", "BSD-3-Clause", f"{_REAL_ESRGAN}/v0.1.0/RealESRGAN_x4plus.pth"
+    ),
 }
 
 
@@ -45,7 +54,10 @@ def fetched(name: str) -> Path:
     if not path.exists():
         try:
             with appearing(path) as partial:
-                with urllib.request.urlopen(entry.address, timeout=TIMEOUT_SECONDS) as reply, partial.open("wb") as file:
+                with (
+                    urllib.request.urlopen(entry.address, timeout=TIMEOUT_SECONDS) as reply,
+                    partial.open("wb") as file,
+                ):
                     shutil.copyfileobj(reply, file)
                 if reply.length or (entry.sha256 and checksum(partial) != entry.sha256):
                     raise OSError("the download is incomplete or is another file")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 LEVEL_OFFSET = 32768
 LEVELS_PER_UNIT = 255 * 256  # the levels that 1.0 stands for in a quantised graph
-# Half an 8-bit step. Anything less is mostly the rounding of the activations, and would put grain on smooth 10-bit skies.
+# Half an 8-bit step. Anything less is mostly the rounding of the activations, and would add grain to 10-bit skies.
 LEAST_RESIDUAL = 128
 
 # AVX2 multiplies bytes into 16-bit lanes, each fed by two neighbouring input channels. With these two limits, a lane

@@ -26,7 +26,7 @@ def _hard_sigmoid(x: View, alpha: float = 0.2, beta: float = 0.5) -> View:
 
 ACTIVATIONS: dict[str, Callable[..., View]] = {
     "Relu": lambda x: applied("max", x, 0),
-    "LeakyRelu": lambda x, alpha=0.01: applied("leak", x, alpha),
+    "LeakyRelu": lambda x, **attributes: applied("leak", x, attributes.get("alpha", 0.01)),
     "Sigmoid": lambda x: applied("sigmoid", x),
     "Tanh": lambda x: applied("sub", applied("mul", applied("sigmoid", applied("add", x, x)), 2), 1),
     "HardSigmoid": _hard_sigmoid,
@@ -149,7 +149,9 @@ class _Lowering:
         scale, mode = after[-1] // before[-1], operation.attributes.get("mode", b"nearest")
         default = b"half_pixel" if self.traced.opset > 10 else b"asymmetric"
         coordinates = operation.attributes.get("coordinate_transformation_mode", default).removeprefix(b"pytorch_")
-        rounding = operation.attributes.get("nearest_mode", b"round_prefer_floor" if self.traced.opset > 10 else b"floor")
+        rounding = operation.attributes.get(
+            "nearest_mode", b"round_prefer_floor" if self.traced.opset > 10 else b"floor"
+        )
         if after == (*before[:-2], before[-2] * scale, before[-1] * scale):
             repeats = rounding.startswith(b"round") if coordinates == b"half_pixel" else rounding == b"floor"
             if mode == b"nearest" and coordinates in (b"half_pixel", b"asymmetric") and repeats:

@@ -54,9 +54,10 @@ class Model:
         if self.integer:
             return to_onnx(self.integer, quantised=False).SerializeToString()
         graph, (*leading, _, _) = copy.deepcopy(self.graph), self.facts.input_shape((0, 0))
-        shape = [*leading, *(self.facts.fixed_size or ("height", "width"))]
+        size: Sequence[int | str] = self.facts.fixed_size or ("height", "width")
+        shape: list[int | str] = [*leading, *size]
         graph.graph.input[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape))
-        large = [1, self.facts.channels, "output_height", "output_width"]
+        large: list[int | str] = [1, self.facts.channels, "output_height", "output_width"]
         if len(graph.graph.output[0].type.tensor_type.shape.dim) == len(large):
             graph.graph.output[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, large))
         return graph.SerializeToString()

@@ -29,7 +29,8 @@ def to_onnx(convs: Sequence[IntegerWeights], *, quantised: bool = True) -> onnx.
 
     With `quantised` off, the weights are plain floats and activations are not rounded, which any runtime can run.
     """
-    nodes, constants = [], []
+    nodes: list[onnx.NodeProto] = []
+    constants: list[onnx.TensorProto] = []
 
     def constant(value: object, dtype: type = np.float32) -> str:
         constants.append(numpy_helper.from_array(np.asarray(value, dtype), f"constant{len(constants)}"))

@@ -55,7 +55,9 @@ def resampled(plane: Layer, axis: int, source: Grid, target: Grid, kernel: Filte
     count = min(count, source.samples)
     starts = positions[:, 0].clip(0, source.samples - count)
     folded = np.zeros((target.samples, count))
-    np.add.at(folded, (np.arange(len(starts))[:, None], positions.clip(0, source.samples - 1) - starts[:, None]), weights)
+    np.add.at(
+        folded, (np.arange(len(starts))[:, None], positions.clip(0, source.samples - 1) - starts[:, None]), weights
+    )
     # Rounding the running sum makes the taps add up exactly, so that flat stays flat.
     running = folded.cumsum(axis=1)
     return _along(plane, axis, starts, np.diff(np.rint(running / running[:, -1:] * (1 << TAP_BITS)), prepend=0))

@@ -60,7 +60,7 @@ class View:
     def convolved(self, weights: NDArray, size: Size, pad: tuple[int, int] = (0, 0)) -> Node:
         """Convolve the channels that `order` lists, at the nodes' own size."""
         spread = np.zeros((len(weights), self.depth, *weights.shape[2:]), np.float32)
-        np.add.at(spread, (slice(None), self.order.ravel()), weights)
+        np.add.at(spread.swapaxes(0, 1), self.order.ravel(), weights.swapaxes(0, 1))
         return Node("conv", self.nodes, size, len(weights), spread, pad)
 
     def as_node(self) -> Node:

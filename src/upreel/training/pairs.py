@@ -43,7 +43,7 @@ def _varied(frame: av.VideoFrame, smallest: int, rng: np.random.Generator) -> ND
     if zoom == 1:
         width, height = frame.width, frame.height
     resized = frame.reformat(width, height, "yuv444p", interpolation="LANCZOS", dst_color_range="MPEG")
-    luma = np.rot90(resized.to_ndarray()[0].astype(np.uint8), rng.integers(4))
+    luma = np.rot90(resized.to_ndarray()[0].astype(np.uint8), int(rng.integers(4)))
     top, left = (rng.integers(max(1, side - LARGEST_SIDE)) for side in luma.shape)
     return luma[top : top + LARGEST_SIDE, left : left + LARGEST_SIDE]
 
@@ -70,9 +70,10 @@ def make_pairs(
 
 def patches(pairs: Sequence[Pair], count: int, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
     """Matching `[count, 1, side, side]` patches in 0..1, flipped at random, detailed ones preferred."""
-    smalls, larges = [], []
+    smalls: list[NDArray] = []
+    larges: list[NDArray] = []
     while len(smalls) < count:
-        pair = pairs[rng.integers(len(pairs))]
+        pair = pairs[int(rng.integers(len(pairs)))]
         scale = len(pair.large) // len(pair.small)
         y, x = (rng.integers(side - PATCH + 1) for side in pair.small.shape)
         small = pair.small[y : y + PATCH, x : x + PATCH]

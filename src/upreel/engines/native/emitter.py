@@ -51,7 +51,9 @@ class Emitter(ir.IRBuilder):
 
     # Control
 
-    def fold(self, span: tuple[Index, Index, int], values: Sequence[Value], body: Callable[..., Sequence[Value]]) -> Any:
+    def fold(
+        self, span: tuple[Index, Index, int], values: Sequence[Value], body: Callable[..., Sequence[Value]]
+    ) -> Any:
         """Carry values through a loop over (start, stop, step), which runs at least once."""
         with self._carrying(*span, values) as (index, carried):
             carried[:] = body(index, list(carried))

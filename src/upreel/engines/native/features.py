@@ -28,10 +28,10 @@ def read_features(e: Emitter, rows: Rows, pointer: Value, *terms: int | tuple[In
 def restore_zeros(e: Emitter, call: Call) -> None:
     """Kernels work in whole blocks, and so overwrite the zeros after a row's last pixel."""
     target = call.output
-    with e.if_then(e.icmp_signed(">=", call.stop, call.width)):
-        with e.loop(0, ZERO_COLUMNS * target.storage.pixel_bytes, 4 * e.lanes) as offset:
-            for row in range(target.count):
-                e.write(e.ints(None), target.pixel(row, call.width), (offset, 1))
+    is_at_edge, count = e.icmp_signed(">=", call.stop, call.width), ZERO_COLUMNS * target.storage.pixel_bytes
+    with e.if_then(is_at_edge), e.loop(0, count, 4 * e.lanes) as offset:
+        for row in range(target.count):
+            e.write(e.ints(None), target.pixel(row, call.width), (offset, 1))
 
 
 def _sigmoid(e: Emitter, value: Value) -> Value:

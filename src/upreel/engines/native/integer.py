@@ -118,7 +118,9 @@ class AddResidual(Kernel):
 
 
 def _is_slight(e: Emitter, residual: Value) -> Value:
-    return e.icmp_unsigned("<", e.add(residual, e.like(residual, LEAST_RESIDUAL - 1)), e.like(residual, 2 * LEAST_RESIDUAL - 1))
+    return e.icmp_unsigned(
+        "<", e.add(residual, e.like(residual, LEAST_RESIDUAL - 1)), e.like(residual, 2 * LEAST_RESIDUAL - 1)
+    )
 
 
 def integer_conv_step(layer: layers.IntegerConv, isa: Isa) -> Step:

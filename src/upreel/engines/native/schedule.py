@@ -74,7 +74,9 @@ def regions_of(program: Program, steps: Mapping[Layer, Step], tile: Tile) -> dic
                 start, stop = layer.reach(index, axis, span.start, span.stop)
                 known = regions[source][axis] if source in regions else range(start, stop)
                 limit = source.size[axis]
-                spans.append(range(np.clip(min(start, known.start), 0, limit - 1), np.clip(max(stop, known.stop), 1, limit)))
+                spans.append(
+                    range(np.clip(min(start, known.start), 0, limit - 1), np.clip(max(stop, known.stop), 1, limit))
+                )
             regions[source] = spans[0], spans[1]
     return regions
 
@@ -183,7 +185,7 @@ class Schedule:
         for task, places in zip(self.tasks, self.places):
             (layer, rows), columns = task.tensors[0], task.region[1]
             code = code_of(task.step.kernel, self.signature(task))
-            fields = [code, columns.start, columns.stop, rows[:, 0], layer.size[1], workspace]
+            fields: list = [code, columns.start, columns.stop, rows[:, 0], layer.size[1], workspace]
             fields += map(address_of, task.step.constants)
             for index, (tensor, rows) in enumerate(task.tensors):
                 ring = self.rings[tensor]

@@ -119,10 +119,14 @@ class WinogradConv(Kernel):
         peaks, (pointer, pitch) = [e.floats([1e-30] * e.lanes)] * 2, target
         for source, depth, first in zip(call.inputs, self.depths, accumulate(self.depths, initial=0)):
 
-            def vector_of(channel: Value, peaks: list[Value], source: Value = source, first: int = first) -> list[Value]:
+            def vector_of(
+                channel: Value, peaks: list[Value], source: Value = source, first: int = first
+            ) -> list[Value]:
                 corners = [e.at(source.pixel(row, left), (channel, source.storage.item_bytes)) for row in range(SPAN)]
                 step = source.storage.pixel_bytes
-                row_of = self._down_columns(e, _forward, lambda y, x: read_features(e, source, corners[y], x * step), half)
+                row_of = self._down_columns(
+                    e, _forward, lambda y, x: read_features(e, source, corners[y], x * step), half
+                )
 
                 def along(row: Value, peaks: list[Value]) -> list[Value]:
                     place = e.at(pointer, (row, SPAN * pitch), (channel, 4), 4 * first)
@@ -130,7 +134,9 @@ class WinogradConv(Kernel):
                     for column, value in enumerate(results):
                         e.write(value, place, column * pitch)
                     sizes = [e.apply("fabs", value) for value in results]
-                    return [e.larger(e.larger(e.larger(*sizes[i : i + 2]), sizes[i + 2]), peaks[i // 3]) for i in (0, 3)]
+                    return [
+                        e.larger(e.larger(e.larger(*sizes[i : i + 2]), sizes[i + 2]), peaks[i // 3]) for i in (0, 3)
+                    ]
 
                 return e.fold((0, SPAN, 1), peaks, along)
 
@@ -177,7 +183,9 @@ class WinogradConv(Kernel):
         pitch = self.pitches[1]
         with e.loop(0, self.product.outputs, e.lanes) as channel:
             corner = e.at(sums, (channel, 4))
-            row_of = self._down_columns(e, _backward, lambda y, x: e.read(e.floats, corner, (y * SPAN + x) * pitch), half)
+            row_of = self._down_columns(
+                e, _backward, lambda y, x: e.read(e.floats, corner, (y * SPAN + x) * pitch), half
+            )
             with e.loop(0, TILE) as row:
                 for column, total in enumerate(_backward(e, row_of(row))):
                     place = row, e.add(left, left.type(column)), channel
@@ -191,7 +199,9 @@ def suits_winograd(layer: layers.Conv) -> bool:
 def winograd_step(layer: layers.Conv, isa: Isa, depths: Sequence[int], depth: int, *, in_words: bool) -> Step:
     """`depths` and `depth` are the stored channels of each source and of the output."""
     channels = [source.channels for source in layer.inputs[: layer.sources]]
-    positions = np.concatenate([first + np.arange(count) for first, count in zip(accumulate(depths, initial=0), channels)])
+    positions = np.concatenate(
+        [first + np.arange(count) for first, count in zip(accumulate(depths, initial=0), channels)]
+    )
     used = positions[-1] + 1
     weights = np.zeros((POSITIONS, used + (used % 2 if in_words else 0), depth))
     weights[:, positions] = padded_channels(_transformed(layer.weights.astype(float)), depth)
