@@ -16,23 +16,18 @@ from upreel.media.hdr import StaticHdr
 from upreel.media.metrics import score
 from upreel.media.picture import Picture
 
-CLIPS = ("man_dog_720p.mp4", "graffiti_1080p60.mp4")
-FRAMES, SCORED_EVERY = 40, 8
+CLIPS = ("man_dog_720p.mp4", "graffiti_1080p60.mp4", "flower_540p.mp4")
+FRAMES, SCORED_EVERY = 32, 8
 DECODERS = {"h264": "h264", "hevc": "hevc", "av1": "libdav1d"}
 SETTINGS = [
     ("h264", "medium", "23"),  # the yardstick: x264's own defaults
-    *(
-        ("h264", preset, crf)
-        for preset, crf in (("ultrafast", "23"), ("superfast", "23"), ("superfast", "21"), ("veryfast", "20"))
-    ),
-    ("hevc", "ultrafast", "21"),
-    ("av1", "10", "30"),
-    ("av1", "12", "28"),
+    ("h264", "veryfast", "21"),
+    ("h264", "superfast", "22"),
 ]
 
 
 def encoders(_: int) -> None:
-    """Each setting on two upscaled clips."""
+    """Each setting on three upscaled clips."""
     defaults = [(codec, CODECS[codec].defaults["preset"], CODECS[codec].defaults["crf"]) for codec in DECODERS]
     for name in CLIPS:
         with av.open(str(material("data/clips", name))) as container:

@@ -18,11 +18,11 @@ from upreel.models.program import Program
 
 Y4M_HEADER = 200  # bytes, at most
 OUTSIDE = {  # with the planes it takes, the target against tuned vs-mlrt, and frames at 540p
-    "Compact": ("RealESRGANv2-animevideo-xsx2.onnx", "rgb", 2.2, 16),
-    "SPAN": ("2xNomosUni_span_multijpg_fp32_opset17.onnx", "rgb", 2, 16),
-    "SuperUltraCompact": ("2x_AnimeJaNai_HD_V3_SuperUltraCompact.onnx", "rgb", 2, 64),
-    "ArtCNN": ("ArtCNN_R8F64.onnx", "luma", 2, 8),
-    "Real-CUGAN": ("bilibili_pro_conservative_x2_fp16_op17.onnx", "rgb", 0.95, 8),
+    "Compact": ("RealESRGANv2-animevideo-xsx2.onnx", "rgb", 2.2, 8),
+    "SPAN": ("2xNomosUni_span_multijpg_fp32_opset17.onnx", "rgb", 2, 8),
+    "SuperUltraCompact": ("2x_AnimeJaNai_HD_V3_SuperUltraCompact.onnx", "rgb", 2, 48),
+    "ArtCNN": ("ArtCNN_R8F64.onnx", "luma", 2, 6),
+    "Real-CUGAN": ("bilibili_pro_conservative_x2_fp16_op17.onnx", "rgb", 0.95, 4),
 }
 
 
@@ -97,7 +97,7 @@ def outside(
     """Outside models at `--precision auto` with the colour lock on, decode to Y4M."""
     for height in heights:
         for name, (file, planes, target, frames) in OUTSIDE.items():
-            frames = max(frames * 540**2 // height**2, 2 * usable_cores())
+            frames = max(frames * 540**2 // height**2, usable_cores())
             clip, model = live_action(height, frames), material("data/models", file)
             ours = [*UPREEL, "upscale", clip, "--model", model, "--scale", 2]
             runs = medians(

@@ -36,8 +36,8 @@ def _card() -> Image.Image:
     )
     card = card.resize((width, height), Image.Resampling.BILINEAR)
     draw = ImageDraw.Draw(card)
-    for x in range(0, width, 640):
-        for y in range(0, height, 480):
+    for x in range(DRIFT * FRAMES // 2, width, 640):
+        for y in range(DRIFT * FRAMES // 2, height, 480):
             draw.text((x + 20, y + 40), "Upreel", "white", ImageFont.load_default(110))
             for line, size in enumerate((44, 34, 26)):
                 draw.text(
