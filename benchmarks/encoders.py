@@ -8,10 +8,10 @@ import av
 
 import upreel
 from benchmarks.harness import figure, material
-from upreel.engines.backend import usable_cores
+from upreel.engines.devices import usable_cores
 from upreel.media.codecs import CODECS
 from upreel.media.encoding import Encoder, Encoding, encoder_options
-from upreel.media.formats import format_of
+from upreel.media.frames import format_of
 from upreel.media.hdr import StaticHdr
 from upreel.media.metrics import score
 from upreel.media.picture import Picture
@@ -49,7 +49,9 @@ def _measure(
     layout = format_of(frames[0])
     options = encoder_options(codec, layout, StaticHdr(None, None), {"preset": preset, "crf": crf}, {})
     started = time.perf_counter()
-    encoder = Encoder(Encoding(codec, layout.pixel_format, layout, rate, options, has_global_header=False))
+    encoder = Encoder(
+        Encoding(codec, CODECS[codec].encoder, layout.pixel_format, layout, rate, options, has_global_header=False)
+    )
     packets = [packet.data for frame in [*frames, None] for packet in encoder.encode(frame)]
     seconds = time.perf_counter() - started
     decoder = av.CodecContext.create(DECODERS[codec], "r")

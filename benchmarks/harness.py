@@ -1,7 +1,6 @@
 """What the benchmarks share: their inputs, timing whole processes, and printing figures beside their targets."""
 
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -20,8 +19,6 @@ class Run:
     seconds: float
     cpu_seconds: float
     megabytes: float  # peak resident memory
-    first_byte_seconds: float
-    output: bytes  # the start of it
 
 
 def material(*parts: str) -> Path:
@@ -54,33 +51,32 @@ def live_action(height: int, frames: int, rate: int = 30) -> Path:
     return made(f"live_{height}p_{frames}.mp4", *arguments)
 
 
-def run(command: Command, *, skip: int = 0) -> Run:
-    """Run a process, and read its output as a consumer would. The first byte counts after `skip` bytes."""
-    started, first, head, total = time.perf_counter(), 0.0, b"", 0
-    with subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0
-    ) as process:
-        assert process.stdout and process.stderr
-        block = bytearray(1 << 20)
-        while count := process.stdout.readinto(block):
-            head, total = head + block[: max(0, min(count, 65536 - len(head)))], total + count
-            first = first or (time.perf_counter() - started) * (total > skip)
+def run(command: Command) -> Run:
+    """Run a process, with its output thrown away."""
+    started = time.perf_counter()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         errors = process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise RuntimeError(f"{command} failed: {errors.decode()[-500:]}")
-    return Run(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, first, head)
+    return Run(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def medians(commands: Mapping[str, Command], repeats: int, *, skip: int = 0) -> dict[str, Run]:
+def seconds_to_read(command: Command, count: int) -> float:
+    started = time.perf_counter()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        if len(process.stdout.read(count)) < count:
+            raise RuntimeError(f"{command} wrote too little")
+        seconds = time.perf_counter() - started
+        process.kill()
+    return seconds
+
+
+def medians(commands: Mapping[str, Command], repeats: int) -> dict[str, Run]:
     """The middle run of each command. They take turns, so that a slow spell of the machine falls on all alike."""
-    runs: dict[str, list[Run]] = {name: [] for name in commands}
-    for _ in range(repeats):
-        for name, command in commands.items():
-            runs[name].append(run(command, skip=skip))
-    middle = {name: statistics.median_high(each.seconds for each in own) for name, own in runs.items()}
-    return {name: next(each for each in own if each.seconds == middle[name]) for name, own in runs.items()}
+    rounds = [[run(command) for command in commands.values()] for _ in range(repeats)]
+    return {name: sorted(own, key=lambda each: each.seconds)[repeats // 2] for name, own in zip(commands, zip(*rounds))}
 
 
 def peer(clip: Path, model: Path, planes: str, mode: str) -> Command:

@@ -9,7 +9,7 @@ from PIL import Image
 
 import upreel
 from benchmarks.harness import figure, made, material
-from upreel.media.formats import planes_of
+from upreel.media.frames import planes_of
 from upreel.models.catalogue import BUILT_IN
 
 CLIPS = ("vid4_calendar", "vid4_walk")

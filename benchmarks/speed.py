@@ -1,13 +1,14 @@
 """Whole processes, beside vs-mlrt on the same work."""
 
 import json
+import subprocess
 import time
 from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks.harness import UPREEL, figure, live_action, material, medians, peer, run, scratch
-from upreel.engines.backend import usable_cores
+from benchmarks.harness import UPREEL, figure, live_action, material, medians, peer, scratch, seconds_to_read
+from upreel.engines.devices import usable_cores
 from upreel.engines.native.emitter import I16, Emitter, vector
 from upreel.engines.native.engine import NativeEngine
 from upreel.engines.native.isa import host_isa
@@ -16,7 +17,6 @@ from upreel.models import layers
 from upreel.models.loading import load_model
 from upreel.models.program import Program
 
-Y4M_HEADER = 200  # bytes, at most
 OUTSIDE = {  # with the planes it takes, the target against tuned vs-mlrt, and frames at 540p
     "Compact": ("RealESRGANv2-animevideo-xsx2.onnx", "rgb", 2.2, 8),
     "SPAN": ("2xNomosUni_span_multijpg_fp32_opset17.onnx", "rgb", 2, 8),
@@ -32,13 +32,15 @@ def standard(repeats: int) -> None:
     exported.write_bytes(load_model("standard").exported())
     clip = live_action(1080, frames)
     commands = {"ours": [*UPREEL, "upscale", clip, "-o", "-"], "peer": peer(clip, exported, "luma", "tuned")}
-    ours, theirs = medians(commands, repeats, skip=Y4M_HEADER).values()
+    ours, theirs = medians(commands, repeats).values()
     figure("standard, 1080p to 4K", frames / ours.seconds, "fps")
     figure("tuned vs-mlrt, the same network", frames / theirs.seconds, "fps")
     figure("standard against it", theirs.seconds / ours.seconds, "x", least=3)
     figure("standard, memory", ours.megabytes, "MB", most=400)
     figure("tuned vs-mlrt, memory", theirs.megabytes, "MB")
-    figure("first frame out", ours.first_byte_seconds, "s", most=1.5)
+    figure(
+        "first frame out", np.median([seconds_to_read(commands["ours"], 3840 * 3240) for _ in range(5)]), "s", most=1.5
+    )
     figure("upreel --help", medians({"help": [*UPREEL, "--help"]}, 9)["help"].seconds, "s", most=0.3)
 
 
@@ -97,8 +99,9 @@ def outside(
     """Outside models at `--precision auto` with the colour lock on, decode to Y4M."""
     for height in heights:
         for name, (file, planes, target, frames) in OUTSIDE.items():
-            frames = max(frames * 540**2 // height**2, usable_cores())
-            clip, model = live_action(height, frames), material("data/models", file)
+            frames = max(frames * 540**2 // height**2, 2 * usable_cores())
+            clip, model = live_action(height, frames), scratch(file)
+            model.write_bytes(load_model(str(material("data/models", file))).exported())  # vs-mlrt refuses fp16 files
             ours = [*UPREEL, "upscale", clip, "--model", model, "--scale", 2]
             runs = medians(
                 {"ours": [*ours, "-o", "-"]} | {mode: peer(clip, model, planes, mode) for mode in modes}, repeats
@@ -112,5 +115,5 @@ def outside(
                 least=target,
             )
             figure("  memory", runs["ours"].megabytes, "MB", most=700 if (name, height) == ("Compact", 1080) else None)
-            plan = json.loads(run([*UPREEL, "inspect", *ours[4:], "--json"]).output)["plan"]
+            plan = json.loads(subprocess.check_output([*UPREEL, "inspect", *map(str, ours[4:]), "--json"]))["plan"]
             figure(f"  {plan['engine']} {plan['precision']}, from fp32", plan["fidelity_db"] or np.inf, "dB", least=55)

@@ -5,6 +5,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
+os.environ["TRITON_INTERPRET"] = "1"
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a GPU has tests of its own: python -m benchmarks.gpu
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile(

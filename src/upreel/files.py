@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import platformdirs
-
 PARTIALS = ".*.partial"
 
 
@@ -37,7 +35,11 @@ def appearing(path: Path) -> Iterator[Path]:
 
 def cache_folder(kind: str) -> Path:
     """A folder of things that can be made again. `UPREEL_CACHE` moves it."""
-    folder = Path(os.environ.get("UPREEL_CACHE") or platformdirs.user_cache_path("upreel")) / kind
+    if not (root := os.environ.get("UPREEL_CACHE")):
+        import platformdirs
+
+        root = platformdirs.user_cache_dir("upreel")
+    folder = Path(root) / kind
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

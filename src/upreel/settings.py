@@ -14,13 +14,19 @@ from upreel.errors import Refused
 BOXES = {"1080p": (1920, 1080), "4k": (3840, 2160), "8k": (7680, 4320)}
 CHOICES = {
     "precision": ("auto", "fp32", "fp16", "bf16", "int16", "int8"),
-    "engine": ("auto", "native", "openvino"),
-    "device": ("auto", "cpu"),
+    "engine": ("auto", "native", "openvino", "triton", "torch", "onnxruntime"),
     "codec": (None, "h264", "hevc", "av1", "prores", "dnxhr", "ffv1"),
     "deinterlace": ("auto", "off", "video", "film"),
     "field_order": ("auto", "top", "bottom"),
 }
-RANGES = {"scale": (1, 64), "strength": (0, 1), "passes": (1, 4), "crf": (0, 63), "chunk_seconds": (0.001, math.inf)}
+RANGES = {
+    "scale": (1, 64),
+    "strength": (0, 1),
+    "passes": (1, 4),
+    "crf": (0, 63),
+    "workers": (1, 1024),
+    "chunk_seconds": (0.001, math.inf),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +56,7 @@ class Settings:
     start: str | float | None = None
     duration: str | float | None = None
     salvage: bool = False
+    workers: int | None = None
     chunk_seconds: float = 10.0
     work_dir: str | os.PathLike[str] | None = None
     overwrite: bool = False
@@ -69,10 +76,12 @@ class Settings:
         for name, (low, high) in RANGES.items():
             value = getattr(self, name)
             if value is not None and not (
-                isinstance(value, int if name == "passes" else int | float) and low <= value <= high
+                isinstance(value, int if name in ("passes", "workers") else int | float) and low <= value <= high
             ):
                 span = f"at least {low}" if high == math.inf else f"from {low} to {high}"
                 raise Refused(f"{_flag(name)} {value} must be a number {span}")
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+(,[0-9]+)*)?", str(self.device)):
+            raise Refused(f"--device {self.device} is unknown: use auto, cpu, cuda, or a list such as cuda:0,1")
         for one, other in (("to", "scale"), ("crf", "bitrate")):
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise Refused(f"{_flag(one)} and {_flag(other)} cannot be used together")

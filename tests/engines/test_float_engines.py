@@ -34,6 +34,10 @@ ENGINES = {  # with the least agreement in dB
     "native fp32": (True, Backend("native", "fp32").build, 90),
     "native int16": (True, Backend("native", "int16").build, 65),
     "openvino": (False, Backend("openvino", "fp32").build, 90),
+    "onnxruntime": (False, Backend("onnxruntime", "fp32").build, 90),
+    "onnxruntime fp16": (False, Backend("onnxruntime", "fp16").build, 55),
+    "torch": (True, Backend("torch", "fp32").build, 90),
+    "torch fp16": (True, Backend("torch", "fp16").build, 55),
 }
 
 
@@ -81,7 +85,9 @@ def test_no_picture_can_overflow_int16():
 
 
 def test_a_graph_that_sees_the_whole_frame_runs_on_openvino():
-    assert {backend.engine for backend in candidates(Treatment(loaded(pooled())), "auto", "auto")} == {"openvino"}
+    assert {backend.engine for backend in candidates(Treatment(loaded(pooled())), "auto", "auto", "cpu")[0]} == {
+        "openvino"
+    }
     assert agreement(pooled(), (35, 53), *ENGINES["openvino"][:2]) > 90
 
 
@@ -114,7 +120,7 @@ def test_real_models_agree_with_onnx_runtime_on_a_real_picture(shared, number):
     size = [side - side % model.facts.multiple for side in planes.shape[1:]]
     planes = np.concatenate([planes[:, : size[0], : size[1]]] * model.facts.window)
     expected = by_onnx_runtime(model.exported(), planes)
-    for backend in candidates(Treatment(model), "auto", "auto"):
+    for backend in candidates(Treatment(model), "auto", "auto", "cpu")[0]:
         if backend.precision in ("int16", "fp32"):
             assert (
                 decibels(backend.build(float_program(model, tuple(size), fused=backend.fuses))(*planes), expected) > 55

@@ -10,7 +10,7 @@ import upreel
 from tests import clips
 from tests.networks import Net, compact, decibels, frame_picker, loaded, pooled, saved, scenery
 from upreel.engines import gate
-from upreel.media.formats import planes_of
+from upreel.media.frames import planes_of
 
 EXACT = {"scale": 2, "codec": "ffv1", "overwrite": True}
 
@@ -159,7 +159,7 @@ def test_the_gate_passes_a_sound_model_and_stops_a_fragile_one():
 def test_the_gates_verdict_is_cached(monkeypatch):
     clips.simple(seconds=0.2)
     first = upreel.upscale("in.mp4", "a.mkv", model=saved(compact(16)), **EXACT)
-    monkeypatch.delattr(gate, "fidelity")
+    monkeypatch.delattr(gate.Gate, "_measured")
     assert upreel.upscale("in.mp4", "a.mkv", model="model.onnx", **EXACT).fidelity_db == first.fidelity_db
 
 
@@ -169,6 +169,8 @@ def test_the_gates_verdict_is_cached(monkeypatch):
         ({"engine": "native", "model": "model.onnx"}, "GlobalAveragePool"),
         ({"precision": "int16", "model": "model.onnx"}, "not int16"),
         ({"precision": "bf16"}, "int8, not bf16"),
+        ({"device": "cuda:0,1"}, "reports 0 GPUs"),
+        ({"device": "gpu"}, "unknown"),
         ({"engine": "openvino"}, "float models only"),
     ],
 )

@@ -14,6 +14,7 @@ from tests import clips
 from tests.clips import cli, ffmpeg, pattern
 from tests.models.test_loading import server  # noqa: F401
 from tests.networks import compact, decibels, pooled, saved
+from upreel.cli import reference
 
 
 def test_the_main_job_gives_4k_with_its_sound_and_a_report():
@@ -207,3 +208,7 @@ def test_the_demo_makes_4k_and_a_picture():
     assert clips.video("upreel-demo/demo_4k.mp4")["width"] == 3840
     lanczos, ours = np.split(np.asarray(Image.open("upreel-demo/before_after.png").convert("L"), float)[40:], 2, axis=1)
     assert np.square(np.diff(ours)).mean() > 1.1 * np.square(np.diff(lanczos)).mean()
+
+
+def test_the_reference_page_is_current():
+    assert (Path(__file__).parents[2] / "docs/cli.md").read_text().strip() == reference.markdown()

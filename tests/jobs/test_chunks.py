@@ -1,7 +1,6 @@
 """Chunked frames equal those of a linear decode, however the source is made and wherever reading starts."""
 
 import tempfile
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,6 @@ import upreel
 from tests import clips
 from tests.media.test_fields import stretch, woven
 from tests.networks import Net, decibels, saved
-from upreel.jobs import job
 from upreel.jobs.plan import chunk_starts
 
 GROUPS = {
@@ -39,9 +37,8 @@ def averaging(window):
 def assert_chunks_change_nothing(source, folder, seconds, window):
     options = {"scale": 2, "codec": "ffv1", "model": saved(averaging(window), f"{folder}/m.onnx"), "precision": "fp32"}
     upreel.upscale(source, f"{folder}/linear.mkv", chunk_seconds=1000, **options)
-    with pytest.MonkeyPatch.context() as patch:  # each chunk seeks by itself, as after a crash or on another worker
-        patch.setattr(job, "groupby", lambda chunks, key: (pair for chunk in chunks for pair in groupby([chunk], key)))
-        assert upreel.upscale(source, f"{folder}/chunked.mkv", chunk_seconds=seconds, **options).chunks > 1
+    # With several workers each chunk seeks by itself, as it does after a crash.
+    assert upreel.upscale(source, f"{folder}/chunked.mkv", chunk_seconds=seconds, workers=2, **options).chunks > 1
     assert clips.frames(f"{folder}/chunked.mkv") == clips.frames(f"{folder}/linear.mkv")
     return len(clips.frames(f"{folder}/linear.mkv"))
 

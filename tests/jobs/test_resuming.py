@@ -114,7 +114,7 @@ def test_a_full_disk_is_named_and_loses_nothing(undisturbed, share, reused):
 def test_too_little_disk_is_said_before_starting(monkeypatch):
     usage = shutil.disk_usage(".")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
-    monkeypatch.delattr(job, "run_chunks")
+    monkeypatch.delattr(job, "run_all")
     with pytest.raises(upreel.Refused, match="not enough disk space"):
         upreel.upscale("in.mp4", "out.mp4", **OPTIONS)
     assert clips.listing() == ["in.mp4"]
@@ -209,7 +209,8 @@ def test_an_interrupted_sequence_resumes(monkeypatch):
 @pytest.mark.parametrize(
     ("owner", "name"), [(decoding, "as_picture"), (running.FrameUpscaler, "_timed"), (running.Encoder, "encode")]
 )
-def test_an_error_in_any_stage_stops_the_others(monkeypatch, owner, name):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_error_in_any_stage_stops_the_others(monkeypatch, owner, name, workers):
     real, calls, threads = getattr(owner, name), [], set(threading.enumerate())
 
     def failing(*arguments):
@@ -220,7 +221,7 @@ def test_an_error_in_any_stage_stops_the_others(monkeypatch, owner, name):
 
     monkeypatch.setattr(owner, name, failing)
     with pytest.raises(ZeroDivisionError):
-        upreel.upscale("in.mp4", "out.mp4", **OPTIONS)
+        upreel.upscale("in.mp4", "out.mp4", workers=workers, **OPTIONS)
     assert set(threading.enumerate()) <= threads
-    assert len(calls) < 60
+    assert len(saved_chunks()) < CHUNKS - 1
     assert not Path("out.mp4").exists()

@@ -59,7 +59,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Measure the PSNR, SSIM and VMAF of a video's or a still's luma against the truth."""
-    from upreel.engines.backend import usable_cores
+    from upreel.engines.devices import usable_cores
     from upreel.jobs.sources import opened
     from upreel.media.metrics import score
 

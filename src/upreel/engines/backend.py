@@ -1,78 +1,159 @@
-"""The engine and precision that a job is pinned to, and the engine that runs a program with them."""
+"""The engine, precision and devices that a job is pinned to, and the engine that runs a program with them."""
 
-import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from itertools import groupby
 
-from upreel.engines.base import Engine, Staged
+from upreel.engines.base import Engine, Spread, Staged
+from upreel.engines.calibration import Steps, quantised
 from upreel.engines.compose import Treatment
-from upreel.engines.native.engine import NativeEngine
-from upreel.engines.native.isa import host_isa
-from upreel.errors import Refused
+from upreel.engines.devices import CPU, gpus_named
+from upreel.engines.tunings import TUNINGS
+from upreel.errors import Refused, import_extra
 from upreel.models.layers import Channel, Graph
 from upreel.models.program import Program
 
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+FRAMES_A_GPU = 4  # one on each of its three streams, and one being copied by the host
 
 
 @dataclass(frozen=True)
 class Backend:
     engine: str
     precision: str
+    devices: tuple[str, ...] = CPU
+    tuning: int = 0  # of the triton engine
+    steps: Steps = field(default_factory=dict)  # of int8 for a float model
 
     @property
     def fuses(self) -> bool:
         """Whether float models are lowered to layers. If not, a graph runtime runs them whole."""
-        return self.engine == "native"
+        return self.engine in ("native", "torch", "triton")
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.devices != CPU
 
     def build(self, program: Program, threads: int = 1, frames_at_once: int = 1) -> Engine:
+        engines = [self._on(device, program, threads, frames_at_once) for device in self.devices]
+        return engines[0] if len(engines) == 1 else Spread(engines, FRAMES_A_GPU)
+
+    def _on(self, device: str, program: Program, threads: int, frames_at_once: int) -> Engine:
+        """Each engine's libraries are loaded only if it is used."""
+        if self.engine == "triton":
+            from upreel.engines.cuda.triton_engine import TritonEngine
+
+            return TritonEngine(quantised(program, self.steps), self.precision, device, self.tuning)
+        if self.engine == "torch":
+            from upreel.engines.cuda.torch_engine import TorchEngine
+
+            return TorchEngine(program, self.precision, device)
+        from upreel.engines.native.engine import NativeEngine
+        from upreel.engines.onnxruntime import OnnxRuntimeEngine
+        from upreel.engines.openvino import OpenVinoEngine
+
         stages: list[Engine] = []
         done = 0
         for is_graph, run in groupby(program.layers, key=lambda layer: isinstance(layer, Graph | Channel)):
             stage = program.stage(done, done := done + len(list(run)))
-            if is_graph:
-                from upreel.engines.openvino import OpenVinoEngine
-
-                stages.append(OpenVinoEngine(stage, self.precision, threads, frames_at_once))
-            elif len(stage.layers) == len(program.layers):
+            if len(stage.layers) == len(program.layers):
                 return NativeEngine(program, self.precision)
-            else:
+            if not is_graph:
                 stages.append(NativeEngine(stage))
+            elif self.engine == "openvino":
+                stages.append(OpenVinoEngine(stage, self.precision, threads, frames_at_once))
+            else:
+                stages.append(OnnxRuntimeEngine(stage, self.precision, device))
         return Staged(program, stages)
 
 
-def candidates(treatment: Treatment, engine: str, precision: str) -> list[Backend]:
-    """What may run the models, fastest first. A named engine or precision is used or refused."""
-    reasons = []
-    for name in PRECISIONS if engine == "auto" else [engine]:
-        try:
-            offered = PRECISIONS[name](treatment)
-        except Refused as error:
-            reasons.append(str(error))
-            continue
-        if precision == "auto" or precision in offered:
-            return [Backend(name, each) for each in offered if precision in ("auto", each)]
-        reasons.append(f"the {name} engine runs this model here in {' or '.join(offered)}, not {precision}")
+def candidates(treatment: Treatment, engine: str, precision: str, device: str) -> tuple[list[Backend], list[str]]:
+    """What may run the models, and why a GPU is passed over if one is. A named choice is used or refused.
+
+    For a CPU they are of one engine, fastest first. For a GPU they are of every engine, and have to be raced.
+    """
+    gpus = () if device == "cpu" else gpus_named(device)
+    places = [*([gpus] if gpus else []), *([CPU] if device in ("auto", "cpu") else [])]
+    reasons: dict[str, None] = {}
+    for devices in places:
+        found, earlier = [], list(reasons)
+        for name in [engine] if engine != "auto" else CPU_ENGINES if devices == CPU else GPU_ENGINES:
+            try:
+                offered = PRECISIONS[name](treatment, devices != CPU)
+            except Refused as error:
+                reasons[str(error)] = None
+                continue
+            if precision not in ("auto", *offered):
+                reasons[f"the {name} engine runs this model here in {' or '.join(offered)}, not {precision}"] = None
+            tunings = range(len(TUNINGS) if name == "triton" and devices != CPU else 1)
+            found += [
+                Backend(name, each, devices, n) for each in offered if precision in ("auto", each) for n in tunings
+            ]
+            if found and devices == CPU:
+                return found, [f"the GPU is not used: {reason}" for reason in earlier[:1] if engine == "auto"]
+        if found:
+            return found, []
     raise Refused("; ".join(reasons))
 
 
-def _native_precisions(treatment: Treatment) -> list[str]:
+def _check_fuses(name: str, treatment: Treatment) -> None:
     for model in treatment.float_models:
         if model.obstacle:
-            raise Refused(f"the native engine cannot run {model.name}, which has {model.obstacle}")
-        if not host_isa().runs_floats:
-            raise Refused(f"the native engine needs AVX2 to run {model.name}")
+            raise Refused(f"the {name} engine cannot run {model.name}, which has {model.obstacle}")
+
+
+def _check_floats(name: str, treatment: Treatment) -> None:
+    if not treatment.float_models:
+        raise Refused(f"the {name} engine runs float models only, which `upreel models export` can write")
+
+
+def _native(treatment: Treatment, is_on_gpu: bool) -> list[str]:
+    from upreel.engines.native.isa import host_isa
+
+    _check_fuses("native", treatment)
+    if is_on_gpu or (treatment.float_models and not host_isa().runs_floats):
+        raise Refused("the native engine runs on a CPU, and needs AVX2 for a float model")
     return ["int16", "fp32"] if treatment.float_models else ["int8"]
 
 
-def _openvino_precisions(treatment: Treatment) -> list[str]:
-    if not treatment.float_models:
-        raise Refused("the openvino engine runs float models only, which `upreel models export` can write")
+def _openvino(treatment: Treatment, is_on_gpu: bool) -> list[str]:
     from upreel.engines.openvino import precisions
 
+    _check_floats("openvino", treatment)
+    if is_on_gpu:
+        raise Refused("the openvino engine runs on a CPU")
     return precisions()
 
 
-PRECISIONS = {"native": _native_precisions, "openvino": _openvino_precisions}  # in order of preference
+def _torch(treatment: Treatment, is_on_gpu: bool) -> list[str]:
+    _check_fuses("torch", treatment)
+    torch = import_extra("torch", "cuda", "The torch engine" if not is_on_gpu else "A GPU")
+    if is_on_gpu and not torch.cuda.is_available():
+        raise Refused(f"PyTorch {torch.__version__} cannot use this GPU: install a build for its driver's CUDA")
+    return ["fp16", "fp32"][not is_on_gpu :] if treatment.float_models else ["int8"]
+
+
+def _triton(treatment: Treatment, is_on_gpu: bool) -> list[str]:
+    _check_fuses("triton", treatment)
+    _torch(treatment, is_on_gpu)
+    if import_extra("triton", "cuda", "The triton engine").knobs.runtime.interpret == is_on_gpu:
+        raise Refused("the triton engine runs on a GPU, or with TRITON_INTERPRET=1, on a CPU")
+    return ["int8", "fp16", "fp32"] if treatment.float_models else ["int8"]
+
+
+def _onnxruntime(treatment: Treatment, is_on_gpu: bool) -> list[str]:
+    from upreel.engines.onnxruntime import CUDA, runtime
+
+    _check_floats("onnxruntime", treatment)
+    if CUDA not in runtime().get_available_providers() and is_on_gpu:
+        raise Refused("ONNX Runtime cannot use a GPU: install onnxruntime-gpu, and remove onnxruntime")
+    return ["fp16", "fp32"][not is_on_gpu :]
+
+
+PRECISIONS: dict[str, Callable[[Treatment, bool], list[str]]] = {  # fastest first
+    "native": _native,
+    "openvino": _openvino,
+    "triton": _triton,
+    "torch": _torch,
+    "onnxruntime": _onnxruntime,
+}
+CPU_ENGINES, GPU_ENGINES = ("native", "openvino"), ("triton", "torch", "onnxruntime")

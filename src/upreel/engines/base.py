@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from queue import SimpleQueue
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,26 @@ class Engine(ABC):
         outputs = [self.new_tensor(layer) for layer in self.program.outputs]
         self.run(inputs, outputs)
         return outputs
+
+
+class Spread(Engine):
+    """One program on several devices. Each call goes to the one that has been free longest."""
+
+    def __init__(self, engines: Sequence[Engine], calls_each: int) -> None:
+        super().__init__(engines[0].program)
+        self._first, self._free = engines[0], SimpleQueue[Engine]()
+        for engine in [*engines] * calls_each:
+            self._free.put(engine)
+
+    def new_tensor(self, layer: Layer) -> NDArray:
+        return self._first.new_tensor(layer)
+
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile = WHOLE) -> None:
+        engine = self._free.get()
+        try:
+            engine.run(inputs, outputs, tile)
+        finally:
+            self._free.put(engine)
 
 
 class Staged(Engine):

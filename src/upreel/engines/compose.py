@@ -37,6 +37,12 @@ class Treatment:
         return [model for model in (self.cleaner, self.model) if model and not model.integer]
 
     @property
+    def identity(self) -> str:
+        """Changes whenever the result may."""
+        digests = [model and model.digest for model in (self.cleaner, self.model)]
+        return f"{digests} {self.passes} {self.strength:g} {self.locks_colour}"
+
+    @property
     def window(self) -> int:
         return self.model.facts.window if self.model else 1
 

@@ -13,12 +13,13 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.engines.backend import Backend
+from upreel.engines.backend import FRAMES_A_GPU, Backend
 from upreel.engines.base import Engine
 from upreel.engines.compose import Treatment, compose
 from upreel.errors import Refused
 from upreel.media.colour import black
-from upreel.media.formats import PictureFormat, new_frame, planes_of
+from upreel.media.formats import PictureFormat
+from upreel.media.frames import new_frame, planes_of
 from upreel.media.framing import Framing
 from upreel.media.picture import Picture
 from upreel.media.scenes import windows
@@ -65,11 +66,12 @@ class FrameUpscaler:
         is_streaming: bool,
     ) -> None:
         self.treatment, self.backend, self.framing, self.target = treatment, backend, framing, target
+        threads = FRAMES_A_GPU * len(backend.devices) if backend.is_on_gpu else threads
         self.threads, self.is_streaming = threads, is_streaming
         self.busy_seconds = 0.0
         self.frames_at_once = threads
         self._pool = ThreadPoolExecutor(threads, "upscale")
-        self._lock = threading.Lock()
+        self._lock, self._building = threading.Lock(), threading.Lock()
         self._runner = lru_cache(maxsize=3)(self._new_runner)
 
     def __enter__(self) -> "FrameUpscaler":
@@ -86,7 +88,7 @@ class FrameUpscaler:
         front = self.backend.build(programs.front, self.threads) if programs.front else None
         main = self.backend.build(programs.main, self.threads, streams)
         tiles = main.tiles(self.threads, at_any_cost=not self.is_streaming)
-        self.frames_at_once = -(-self.threads // len(tiles)) if self.backend.fuses else streams
+        self.frames_at_once = -(-self.threads // len(tiles)) if self.backend.engine != "openvino" else streams
         return _Runner(front, main, tiles)
 
     def _timed(self, engine: Engine, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile) -> None:
@@ -124,7 +126,8 @@ class FrameUpscaler:
         frame = new_frame(self.target)
         inner, outputs = _inside(self.target, planes_of(frame), self.framing.placement(picture))
         is_grey = bool(self.treatment.float_models) and self.treatment.locks_colour and _is_grey(source, planes)
-        runner = self._runner(source, inner, is_grey)
+        with self._building:
+            runner = self._runner(source, inner, is_grey)
         inputs = []
         for neighbour in window if runner.front else ():
             assert runner.front

@@ -124,7 +124,11 @@ def _pointwise(layer: layers.Pointwise, *inputs: NDArray) -> NDArray:
     def convolved(_: int) -> NDArray:
         assert isinstance(layer, layers.Conv)
         borders = [(pad, side) for pad, side in zip(layer.pad, layer.weights.shape[2:])]
-        return _convolved(np.pad(np.dstack(inputs[: layer.sources]), [*borders, (0, 0)]), layer.weights, layer.size)
+        values = np.pad(np.dstack(inputs[: layer.sources]), [*borders, (0, 0)])
+        if not isinstance(layer, layers.QuantisedConv):
+            return _convolved(values, layer.weights, layer.size)
+        weights, multipliers = layer.whole_weights()
+        return _convolved(np.rint(values / layer.steps).clip(-127, 127), weights, layer.size) * multipliers
 
     leaves: dict[str, Any] = {"sum": convolved, "input": inputs.__getitem__, "constant": layer.constants.__getitem__}
     return evaluate(layer.formula, OPERATORS | leaves).astype(np.float32)

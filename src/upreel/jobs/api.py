@@ -11,7 +11,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.engines.backend import usable_cores
+from upreel.engines.devices import usable_cores
 from upreel.engines.frames import FrameUpscaler, Pending
 from upreel.errors import Refused
 from upreel.jobs.batch import single_output
@@ -19,7 +19,8 @@ from upreel.jobs.job import run_job
 from upreel.jobs.report import Report
 from upreel.jobs.treatment import Models
 from upreel.media.codecs import enlarged_colour
-from upreel.media.formats import BT709, RGB, Colour, PictureFormat, as_planar, format_of, new_frame, planes_of
+from upreel.media.formats import BT709, RGB, Colour, PictureFormat
+from upreel.media.frames import as_planar, format_of, new_frame, planes_of
 from upreel.media.framing import Framing, output_size
 from upreel.media.picture import Orientation, Picture, check_size
 from upreel.settings import Settings
@@ -90,7 +91,7 @@ class Upscaler:
             colour = enlarged_colour(source, width, height)
             target = replace(first.format, width=width, height=height, colour=colour).sited("left")
             treatment = self._models.treatment(source)
-            backend, _ = self._models.backend(treatment, lambda: [first])
+            backend = self._models.choice(treatment, (source, target), lambda: [first]).backend
             self._upscalers[source, is_streaming] = FrameUpscaler(
                 treatment, backend, Framing(width, height, (1, 1)), target, usable_cores(), is_streaming=is_streaming
             )

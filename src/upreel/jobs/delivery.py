@@ -9,8 +9,10 @@ from upreel.media import codecs, timecode
 from upreel.media.carrying import Cut, timecode_of
 from upreel.media.codecs import CODECS, STILL_CODECS, Needs
 from upreel.media.encoding import Encoder, Encoding, encoder_options
-from upreel.media.formats import Colour, layout_of
+from upreel.media.formats import Colour
+from upreel.media.frames import layout_of
 from upreel.media.framing import Framing, output_size
+from upreel.media.hardware import on_hardware
 from upreel.media.hdr import StaticHdr
 from upreel.media.muxing import Mux
 from upreel.media.progressive import Fields
@@ -38,7 +40,7 @@ class Delivery:
 
 
 def plan_delivery(
-    source: Source, destination: Destination | None, settings: Settings, fields: Fields, cut: Cut
+    source: Source, destination: Destination | None, settings: Settings, fields: Fields, cut: Cut, *, has_gpu: bool
 ) -> Delivery:
     suffix = destination.suffix if destination else ".png" if source.is_still and not settings.codec else None
     hdr = StaticHdr.of(source.side_data)
@@ -62,7 +64,7 @@ def plan_delivery(
         if value is not None
     }
     options = encoder_options(codec, target, hdr, texts, settings.encoder_options)
-    encoding = Encoding(codec, pixel_format, target, fields.rate, options, suffix != ".ts")
+    encoding = Encoding(codec, CODECS[codec].encoder, pixel_format, target, fields.rate, options, suffix != ".ts")
     notes = [*carriage.notes, *(note for kind, note in UNCARRIED.items() if kind in source.side_data)]
     if profile := source.side_data.get("ICC_PROFILE"):
         if codec in ("png", "jpeg"):
@@ -71,6 +73,10 @@ def plan_delivery(
             notes.append("the ICC profile is left out: only PNG and JPEG outputs are given one")
     if codec != "y4m":
         Encoder(encoding)  # so that it objects to its options now
+    # NVENC cannot be given HDR10's data, and a quality, preset or option that the user names is the software's own.
+    is_tuned = settings.crf is not None or settings.preset or settings.encoder_options
+    if has_gpu and not (hdr or is_tuned):
+        encoding = on_hardware(encoding)
     mux = None
     if suffix in MUXERS:
         file = source if isinstance(source, FileSource) else None

@@ -17,14 +17,14 @@ from upreel.settings import Settings
 
 def inspect_model(reference: str) -> dict[str, Any]:
     model = load_model(reference)
-    backends = candidates(Treatment(model), "auto", "auto")
+    backends, _ = candidates(Treatment(model), "auto", "auto", "auto")
     facts = asdict(model.facts)
     del facts["has_frame_axis"]
     return {
         "name": model.name,
         **facts,
         "engine": backends[0].engine,
-        "precisions": [backend.precision for backend in backends],
+        "precisions": list(dict.fromkeys(backend.precision for backend in backends)),
         "not_fused_because": model.obstacle,
     }
 

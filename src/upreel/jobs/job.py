@@ -6,13 +6,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
 
 import av
 
-from upreel.engines.gate import LEAST_DECIBELS
 from upreel.errors import Refused, UpreelError
 from upreel.files import partial_name
 from upreel.jobs.destination import Destination
@@ -20,7 +18,7 @@ from upreel.jobs.joining import join_stills, join_video, publish
 from upreel.jobs.journal import Journal
 from upreel.jobs.plan import Plan, make_plan
 from upreel.jobs.report import Report
-from upreel.jobs.running import Tally, run_chunks, write_y4m
+from upreel.jobs.running import Tally, run_all, write_y4m
 from upreel.jobs.sources import opened
 from upreel.jobs.treatment import Models
 from upreel.jobs.workspace import Workspace, workspace
@@ -116,9 +114,8 @@ class _Job:
         saved_bytes = sum(journal.path(number).stat().st_size for number in saved)
         self._check_space([(space.beside, 1), (space.chunks, 1 - len(saved) / len(chunks))], saved_bytes)
         journal.begin(self.plan.describe())
-        for is_saved, run in groupby(chunks, key=lambda chunk: chunk.number in saved):
-            if not is_saved:
-                run_chunks(self.plan, list(run), journal, self.tally, reuse=not self.settings.no_reuse)
+        missing = [chunk for chunk in chunks if chunk.number not in saved]
+        run_all(self.plan, missing, journal, self.tally, reuse=not self.settings.no_reuse)
         lost_captions = 0
         for record in (journal.record(chunk.number) for chunk in chunks):
             self.damaged, lost_captions = self.damaged + record.damaged, lost_captions + record.lost_captions
@@ -153,11 +150,11 @@ class _Job:
     def report(self, source: str, seconds: float) -> Report:
         plan, tally, encoding = self.plan, self.tally, self.plan.delivery.encoding
         assert plan.treatment.model
-        if plan.fidelity is not None and plan.fidelity < LEAST_DECIBELS:
-            self.notes.append(
-                f"{plan.backend.precision} is only {plan.fidelity} dB from fp32 here; auto would not use it"
-            )
-        times = {"decode": tally.decode.seconds, "upscale": tally.upscale_seconds, "encode": tally.encode.seconds}
+        times = {
+            "decode": tally.decode.seconds / plan.workers,
+            "upscale": tally.upscale_seconds,
+            "encode": tally.encode.seconds / plan.workers,
+        }
         return Report(
             input=source,
             output=str(self.destination),
@@ -168,6 +165,10 @@ class _Job:
             passes=plan.treatment.passes,
             engine=plan.backend.engine,
             precision=plan.backend.precision,
+            devices=list(plan.backend.devices),
+            decoder="nvdec" if plan.source.accelerator else "software",
+            encoder=encoding.encoder,
+            workers=plan.workers,
             fidelity_db=plan.fidelity,
             frames=self.saved_frames + tally.frames,
             frames_repeated=tally.repeats,

@@ -4,7 +4,6 @@ import hashlib
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from importlib.metadata import version
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,8 +11,10 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
+from upreel import __version__
 from upreel.engines.backend import Backend
 from upreel.engines.compose import Treatment
+from upreel.engines.devices import usable_cores
 from upreel.errors import Refused
 from upreel.jobs.delivery import Delivery, plan_delivery
 from upreel.jobs.destination import Destination
@@ -21,9 +22,12 @@ from upreel.jobs.treatment import Models
 from upreel.media import scenes
 from upreel.media.carrying import Cut
 from upreel.media.codecs import CODECS
+from upreel.media.hardware import use_hardware_decoder
 from upreel.media.progressive import Fields, plan_fields
 from upreel.media.source import FileSource, Source
 from upreel.settings import Settings
+
+CORES_AN_ENCODER = 4  # beyond this, more chunks at once use cores better than more threads on one do
 
 
 class Chunk(NamedTuple):
@@ -43,6 +47,7 @@ class Plan:
     fidelity: float | None
     delivery: Delivery
     chunks: list[Chunk]
+    workers: int
     frames: int | None  # exact unless fields are made into frames, and unknown for a pipe
     notes: list[str]
 
@@ -63,16 +68,14 @@ class Plan:
 
     def describe(self) -> dict[str, object]:
         """What saved chunks depend on, as plain data."""
-        treatment, encoding = self.treatment, self.delivery.encoding
         return {
-            "versions": {name: version(name) for name in ("upreel", "av")} | {"ffmpeg": av.ffmpeg_version_info},
+            "versions": {"upreel": __version__, "av": av.__version__, "ffmpeg": av.ffmpeg_version_info},
             "source": self.source.fingerprint,
             "fields": repr(self.fields),
-            "models": [model and model.digest for model in (treatment.cleaner, treatment.model)],
-            "treatment": repr(replace(treatment, model=None, cleaner=None)),
-            "backend": repr(self.backend),
+            "treatment": self.treatment.identity,
+            "backend": repr(replace(self.backend, devices=(), tuning=0)),
             "framing": repr(self.delivery.framing),
-            "encoding": repr(encoding),
+            "encoding": repr(self.delivery.encoding),
             "chunks": [str(chunk.start) for chunk in self.chunks] + [str(self.chunks[-1].stop)],
         }
 
@@ -83,7 +86,7 @@ class Plan:
 
 def make_plan(source: Source, destination: Destination | None, settings: Settings, models: Models) -> Plan:
     """With no destination, the plan chooses the kind of file."""
-    notes = []
+    notes = models.notes
     if isinstance(source, FileSource) and source.scan.is_cut_short:
         where = f"{source.name} is cut short at {source.timeline.times[-1] / source.clock - source.origin:.2f} s"
         if not settings.salvage:
@@ -97,13 +100,24 @@ def make_plan(source: Source, destination: Destination | None, settings: Setting
     if fields.usual != "progressive":
         found = {"video": "interlaced video", "film": "telecined film"}[fields.usual]
         notes.append(f"{found} is made progressive at {float(fields.rate):.5g} fps")
-    delivery = plan_delivery(source, destination, settings, fields, cut)
+    delivery = plan_delivery(source, destination, settings, fields, cut, has_gpu=models.backends[0].is_on_gpu)
     treatment = models.treatment(source.first.shown_format)
     chunks, frames = _chunks(source, cut, settings, fields)
     if delivery.is_single_still:
         chunks, frames = [chunks[0]._replace(stop=chunks[-1].stop)], 1
-    backend, fidelity = models.backend(treatment, lambda: (run[len(run) // 2] for run in source.sample_runs() if run))
-    return Plan(source, fields, treatment, backend, fidelity, delivery, chunks, frames, notes + delivery.notes)
+    formats = source.first.shown_format, delivery.encoding.format
+    backend, fidelity, remarks = models.choice(
+        treatment, formats, lambda: (run[len(run) // 2] for run in source.sample_runs() if run)
+    )
+    if backend.is_on_gpu and isinstance(source, FileSource):
+        use_hardware_decoder(source, backend.devices[0])
+    is_software = delivery.encoding.encoder == CODECS[delivery.encoding.codec].encoder
+    workers = settings.workers or (
+        max(1, usable_cores() // CORES_AN_ENCODER) if backend.is_on_gpu and is_software else 1
+    )
+    workers = 1 if delivery.encoding.codec == "y4m" else min(workers, len(chunks))
+    notes += delivery.notes + remarks
+    return Plan(source, fields, treatment, backend, fidelity, delivery, chunks, workers, frames, notes)
 
 
 def _chunks(source: Source, cut: Cut, settings: Settings, fields: Fields) -> tuple[list[Chunk], int | None]:

@@ -12,20 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from upreel.engines.backend import Backend, usable_cores
+from upreel.engines.backend import Backend
 from upreel.engines.compose import Treatment
+from upreel.engines.crops import busiest
+from upreel.engines.devices import usable_cores
 from upreel.engines.frames import FrameUpscaler
-from upreel.engines.gate import busiest
 from upreel.errors import Refused
 from upreel.files import appearing
 from upreel.jobs.destination import Destination
 from upreel.jobs.job import explained
 from upreel.jobs.plan import Plan, make_plan
-from upreel.jobs.running import Tally, upscaled
+from upreel.jobs.running import Tally, upscaled, upscaler_for
 from upreel.jobs.sources import opened
 from upreel.jobs.treatment import Models
 from upreel.media.encoding import Encoder
-from upreel.media.formats import RGB, Colour, PictureFormat, new_frame, planes_of
+from upreel.media.formats import RGB, Colour, PictureFormat
+from upreel.media.frames import new_frame, planes_of
 from upreel.media.framing import Framing
 from upreel.media.picture import Picture
 from upreel.media.progressive import progressive
@@ -166,7 +168,8 @@ def _estimate(plan: Plan) -> Estimate:
     """Run the real job for a few seconds from its middle."""
     encoder, tally, sizes = Encoder(plan.delivery.encoding), Tally(lambda: None), []
     began = time.perf_counter()
-    with upscaled(plan, _moment(plan, 0.5, MOST_TRIAL_FRAMES), plan.chunks[-1].stop, tally, reuse=True) as frames:
+    span = _moment(plan, 0.5, MOST_TRIAL_FRAMES), plan.chunks[-1].stop
+    with upscaler_for(plan, tally) as upscaler, upscaled(plan, upscaler, span, tally, reuse=True) as frames:
         for pending in islice(frames, MOST_TRIAL_FRAMES):
             sizes += [len(packet.data) for packet in encoder.encode(pending.collect())]
             tally.count(pending)

@@ -15,13 +15,16 @@ class Report:
     passes: int
     engine: str
     precision: str
+    devices: list[str]
+    decoder: str
+    encoder: str
     fidelity_db: float | None  # of a reduced precision against float32, on the worst sampled crop
     frames: int
     frames_repeated: int  # were equal to the one before, and not computed again
     damaged_packets: int
     seconds: float
     fps: float  # of the frames that this run made
-    workers: int = 1
+    workers: int
     tiles: str = "1x1"
     stages: int = 1
     chunks: int

@@ -1,13 +1,15 @@
 """Runs chunks: decode, upscale and encode, overlapped."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
 from typing import BinaryIO
 
-from upreel.engines.backend import usable_cores
+from upreel.engines.devices import usable_cores
 from upreel.engines.frames import FrameUpscaler, Pending
 from upreel.jobs.journal import Journal
 from upreel.jobs.overlap import Ahead, Stopwatch
@@ -30,39 +32,70 @@ class Tally:
     upscale_seconds: float = 0.0
     decode: Stopwatch = field(default_factory=Stopwatch)
     encode: Stopwatch = field(default_factory=Stopwatch)
+    is_stopped: bool = False  # tells workers to leave their chunks unfinished
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def count(self, pending: Pending) -> None:
-        self.frames += 1
-        self.repeats += pending.is_repeat
-        self.damaged += pending.picture.damaged
-        self.advance()
+        if self.is_stopped:
+            raise CancelledError
+        with self._lock:
+            self.frames += 1
+            self.repeats += pending.is_repeat
+            self.damaged += pending.picture.damaged
+            self.advance()
 
 
 @contextmanager
-def upscaled(plan: Plan, start: float, stop: float, tally: Tally, *, reuse: bool) -> Iterator[Iterator[Pending]]:
-    """The frames whose times are in a range, in order. An error in any stage ends them all."""
-    source, delivery = plan.source, plan.delivery
-    pictures = source.pictures(int(start) if math.isfinite(start) else None, plan.margin)
-    threads = usable_cores()
+def upscaler_for(plan: Plan, tally: Tally) -> Iterator[FrameUpscaler]:
+    delivery, threads = plan.delivery, usable_cores()
     is_streaming = plan.frames is None or plan.frames >= 2 * threads
-    upscaler = FrameUpscaler(
+    with FrameUpscaler(
         plan.treatment, plan.backend, delivery.framing, delivery.encoding.format, threads, is_streaming=is_streaming
-    )
-    try:
-        with (
-            upscaler,
-            Ahead(tally.decode.timing(progressive(pictures, plan.fields, source)), lambda: DECODED_AHEAD) as decoded,
-            Ahead(upscaler.stream(decoded, (start, stop), reuse=reuse), lambda: upscaler.frames_at_once + 1) as started,
-        ):
-            yield islice(started, 1 if delivery.is_single_still else None)
-    finally:
-        tally.upscale_seconds += upscaler.busy_seconds
+    ) as upscaler:
+        yield upscaler
+    tally.upscale_seconds += upscaler.busy_seconds
 
 
-def run_chunks(plan: Plan, chunks: Sequence[Chunk], journal: Journal, tally: Tally, *, reuse: bool) -> None:
+@contextmanager
+def upscaled(
+    plan: Plan, upscaler: FrameUpscaler, span: tuple[float, float], tally: Tally, *, reuse: bool
+) -> Iterator[Iterator[Pending]]:
+    """The frames whose times are in a half-open range, in order. An error in any stage ends them all."""
+    pictures = plan.source.pictures(int(span[0]) if math.isfinite(span[0]) else None, plan.margin)
+
+    def depth() -> int:
+        return upscaler.frames_at_once // plan.workers + 1
+
+    with (
+        Ahead(tally.decode.timing(progressive(pictures, plan.fields, plan.source)), lambda: DECODED_AHEAD) as decoded,
+        Ahead(upscaler.stream(decoded, span, reuse=reuse), depth) as started,
+    ):
+        yield islice(started, 1 if plan.delivery.is_single_still else None)
+
+
+def run_all(plan: Plan, chunks: Sequence[Chunk], journal: Journal, tally: Tally, *, reuse: bool) -> None:
+    """One worker takes consecutive chunks together. Several take them one by one, and share the engine."""
+    with upscaler_for(plan, tally) as upscaler:
+        if plan.workers == 1:
+            for _, run in groupby(enumerate(chunks), key=lambda each: each[1].number - each[0]):
+                run_chunks(plan, upscaler, [chunk for _, chunk in run], journal, tally, reuse=reuse)
+            return
+        with ThreadPoolExecutor(plan.workers, "chunk") as pool:
+            try:
+                work = [pool.submit(run_chunks, plan, upscaler, [each], journal, tally, reuse=reuse) for each in chunks]
+                for future in as_completed(work):
+                    future.result()
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)
+                tally.is_stopped = True
+
+
+def run_chunks(
+    plan: Plan, upscaler: FrameUpscaler, chunks: Sequence[Chunk], journal: Journal, tally: Tally, *, reuse: bool
+) -> None:
     """Make and save consecutive chunks. Decoding and upscaling run on across them; only the encoder starts afresh."""
     encoding = plan.delivery.encoding
-    with upscaled(plan, chunks[0].start, chunks[-1].stop, tally, reuse=reuse) as frames:
+    with upscaled(plan, upscaler, (chunks[0].start, chunks[-1].stop), tally, reuse=reuse) as frames:
         pending = next(frames, None)
         for chunk in chunks:
             with journal.writing(chunk.number) as writer:
@@ -92,7 +125,8 @@ def write_y4m(plan: Plan, file: BinaryIO, tally: Tally, *, reuse: bool) -> int:
     encoding = plan.delivery.encoding
     file.write(y4m.header(encoding.format, encoding.rate))
     written, first, previous = 0, None, None
-    with upscaled(plan, plan.chunks[0].start, plan.chunks[-1].stop, tally, reuse=reuse) as frames:
+    span = plan.chunks[0].start, plan.chunks[-1].stop
+    with upscaler_for(plan, tally) as upscaler, upscaled(plan, upscaler, span, tally, reuse=reuse) as frames:
         for pending in frames:
             frame = pending.collect()
             first = pending.picture.time if first is None else first

@@ -4,15 +4,20 @@ import os
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from upreel.engines import gate
-from upreel.engines.backend import Backend, candidates
+from upreel.engines.backend import candidates
+from upreel.engines.choice import Choice, choose
 from upreel.engines.compose import Treatment
+from upreel.engines.crops import crops_of
+from upreel.engines.gate import Gate
 from upreel.errors import Refused
 from upreel.media.formats import PictureFormat
 from upreel.media.framing import LARGEST_OUTPUT
 from upreel.media.picture import Picture
+from upreel.models.catalogue import CATALOGUE
 from upreel.models.loading import load_model
 from upreel.settings import Settings
+
+Formats = tuple[PictureFormat, PictureFormat]
 
 
 class Models:
@@ -30,7 +35,14 @@ class Models:
             )
         if self.model.facts.window > 1 and settings.passes > 1:
             raise Refused(f"{self.model.name} reads several frames, and can make only one pass")
-        self.backends = candidates(Treatment(self.model, self.cleaner), settings.engine, settings.precision)
+        choices = settings.engine, settings.precision, settings.device
+        self.backends, self._reasons = candidates(Treatment(self.model, self.cleaner), *choices)
+
+    @property
+    def notes(self) -> list[str]:
+        names = [model.name for model in (self.cleaner, self.model) if model and model.name in CATALOGUE]
+        credits = [f"{name} is used under {CATALOGUE[name].licence}, from {CATALOGUE[name].address}" for name in names]
+        return [*credits, *self._reasons]
 
     def treatment(self, source: PictureFormat) -> Treatment:
         settings, scale, passes = self.settings, self.model.facts.scale, self.settings.passes
@@ -38,7 +50,10 @@ class Models:
             raise Refused(f"{passes} passes of {self.model.name} would reach {largest} px a side: use fewer --passes")
         return Treatment(self.model, self.cleaner, passes, settings.strength, not settings.no_color_lock)
 
-    def backend(self, treatment: Treatment, samples: Callable[[], Iterable[Picture]]) -> tuple[Backend, float | None]:
-        """The backend, and its measured distance from float32 in dB where that applies."""
-        needs_gate = treatment.float_models and self.backends[0].precision != "fp32"
-        return gate.choose(self.backends, treatment, gate.crops_of(samples()) if needs_gate else [])
+    def choice(self, treatment: Treatment, formats: Formats, samples: Callable[[], Iterable[Picture]]) -> Choice:
+        """`formats` are the source's and the target's. `samples` is called only if there is something to measure."""
+        only, *others = self.backends
+        is_exact = only.precision == "fp32" or not treatment.float_models
+        if is_exact and not others and only.engine != "triton":
+            return Choice(only, None, [])
+        return choose(self.backends, Gate(treatment, crops_of(samples())), *formats)

@@ -6,18 +6,8 @@ import av
 
 from upreel.errors import Refused
 from upreel.media.colour import check_convertible
-from upreel.media.formats import (
-    BT601,
-    BT709,
-    BT2020,
-    LUMA_WEIGHTS,
-    RGB,
-    UNSPECIFIED,
-    Colour,
-    PictureFormat,
-    is_hd,
-    layout_of,
-)
+from upreel.media.formats import BT601, BT709, BT2020, LUMA_WEIGHTS, RGB, UNSPECIFIED, Colour, PictureFormat, is_hd
+from upreel.media.frames import layout_of
 
 UHD_PIXELS = 4096 * 2304  # the most that H.264 players are built for
 

@@ -11,8 +11,10 @@ from fractions import Fraction
 import av
 
 from upreel.media.filters import filtered
-from upreel.media.formats import SITINGS, as_planar, format_of
-from upreel.media.picture import Orientation, Picture, check_size
+from upreel.media.formats import SITINGS
+from upreel.media.frames import as_planar, format_of
+from upreel.media.location import DECODER_OPTIONS
+from upreel.media.picture import Orientation, Picture, check_size, side_data_of
 
 DEEPEST_REORDERING = 17
 BOTTOM_FIRST_ORDERS = (3, 5)  # of FFmpeg's AVFieldOrder
@@ -51,7 +53,7 @@ def decoded(
     decoder: av.VideoCodecContext, packets: Iterable[av.Packet | None]
 ) -> Iterator[tuple[av.VideoFrame, Fraction | None, int]]:
     """Each frame, with the pixel aspect in force and the number of damaged packets since the last frame."""
-    damaged = 0
+    damaged, decoder.options = 0, dict(DECODER_OPTIONS)
     for packet in packets:
         for _ in range(1 if packet else 2 * DEEPEST_REORDERING):  # a damaged frame can interrupt the flush
             try:
@@ -71,7 +73,7 @@ def decoded(
 
 def as_picture(frame: av.VideoFrame, aspect: Fraction | None, damaged: int, traits: Traits) -> Picture:
     check_size(frame.width, frame.height)
-    captions = frame.side_data.get("A53_CC")
+    captions = side_data_of(frame).get("A53_CC")
     return Picture(
         as_planar(frame),
         format_of(frame, traits.chroma_location),

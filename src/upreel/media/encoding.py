@@ -11,7 +11,8 @@ import av
 from upreel.errors import Refused
 from upreel.media.codecs import CAPTION_CODECS, CODECS, STILL_CODECS
 from upreel.media.embedding import with_captions, with_profile
-from upreel.media.formats import PictureFormat, tag
+from upreel.media.formats import PictureFormat
+from upreel.media.frames import tag
 from upreel.media.hdr import StaticHdr
 
 os.environ.setdefault("SVT_LOG", "1")  # errors only; SVT-AV1 prints to standard error by itself
@@ -27,6 +28,7 @@ class Encoded(NamedTuple):
 @dataclass(frozen=True)
 class Encoding:
     codec: str
+    encoder: str  # FFmpeg's name for it
     pixel_format: str
     format: PictureFormat
     rate: Fraction
@@ -77,7 +79,7 @@ class Encoder:
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
-        context = av.CodecContext.create(CODECS[encoding.codec].encoder, "w")
+        context = av.CodecContext.create(encoding.encoder, "w")
         assert isinstance(context, av.VideoCodecContext)
         encoding.configure(context)
         try:

@@ -8,12 +8,14 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
+from av.codec.hwaccel import HWAccel
 
 from upreel.errors import Refused
 from upreel.media.picture import LARGEST_INPUT
 
 NUMBER = re.compile(r"%(0\d+)?d")
 NETWORK_TIMEOUT_SECONDS = 30
+DECODER_OPTIONS = {"max_pixels": str((LARGEST_INPUT + 128) ** 2)}  # or a far larger picture fills memory first
 TAG_ERRORS = "surrogateescape"  # tags in old encodings are carried over byte for byte
 
 
@@ -25,13 +27,14 @@ class Location:
     options: dict[str, str] = field(default_factory=dict)
     first_number: int | None = None  # of an image sequence
 
-    def open(self) -> av.container.InputContainer:
-        # Opening decodes a frame or two. The cap keeps a picture far past the limit from filling memory first.
-        options = {**self.options, "max_pixels": str((LARGEST_INPUT + 128) ** 2)}
+    def open(self, accelerator: HWAccel | None = None) -> av.container.InputContainer:
+        options = {**self.options, **DECODER_OPTIONS}  # opening decodes a frame or two
         timeout = None if self.path else NETWORK_TIMEOUT_SECONDS
         demuxer = None if self.first_number is None else "image2"
         try:
-            return av.open(self.url, "r", demuxer, options, metadata_errors=TAG_ERRORS, timeout=timeout)
+            return av.open(
+                self.url, "r", demuxer, options, metadata_errors=TAG_ERRORS, timeout=timeout, hwaccel=accelerator
+            )
         except av.InvalidDataError:
             raise Refused(f"{self.name} is not a video or a picture, or its header is missing or damaged") from None
         except av.FFmpegError as error:

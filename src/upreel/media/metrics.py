@@ -16,7 +16,8 @@ from av.filter import Graph
 
 from upreel.errors import Refused
 from upreel.media.filters import add_source, drain
-from upreel.media.formats import BT709, Colour, PictureFormat, new_frame, planes_of
+from upreel.media.formats import BT709, Colour, PictureFormat
+from upreel.media.frames import new_frame, planes_of
 from upreel.media.picture import Picture
 
 SMALLEST_SIDE = 32  # VMAF halves a picture four times

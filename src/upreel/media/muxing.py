@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 
 from upreel.errors import Refused, UpreelError
 from upreel.media.carrying import Carrier, Cut, copy_tags, cut_chapters
-from upreel.media.codecs import CODECS
 from upreel.media.encoding import Encoding
 from upreel.media.location import TAG_ERRORS, packets_of
 from upreel.media.source import FileSource
@@ -69,7 +68,7 @@ class Mux:
             output = stack.enter_context(
                 av.open(file, "w", self.muxer, container_options=options, metadata_errors=TAG_ERRORS)
             )
-            picture = output.add_stream(CODECS[self.encoding.codec].encoder, self.encoding.rate)
+            picture = output.add_stream(self.encoding.encoder, self.encoding.rate)
             assert isinstance(picture, av.VideoStream)
             self.encoding.configure(picture.codec_context)
             picture.time_base = 1 / self.encoding.rate if self.muxer == "mxf" else Fraction(1, self.clock)

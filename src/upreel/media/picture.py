@@ -6,12 +6,19 @@ from typing import NamedTuple
 
 import av
 import numpy as np
+from av.sidedata.sidedata import SideDataContainer
 from numpy.typing import NDArray
 
 from upreel.errors import Refused
-from upreel.media.formats import PictureFormat, planes_of
+from upreel.media.formats import PictureFormat
+from upreel.media.frames import planes_of
 
 LARGEST_INPUT = 8192
+
+
+def side_data_of(frame: av.VideoFrame) -> SideDataContainer:
+    """`frame.side_data` would tie the frame into a cycle, and keep its memory until the next full collection."""
+    return SideDataContainer(frame)  # type: ignore[call-arg]
 
 
 class Orientation(NamedTuple):
@@ -22,7 +29,7 @@ class Orientation(NamedTuple):
 
     @classmethod
     def of(cls, frame: av.VideoFrame) -> "Orientation":
-        matrix = frame.side_data.get("DISPLAYMATRIX")
+        matrix = side_data_of(frame).get("DISPLAYMATRIX")
         if matrix is None:
             return cls()
         a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()  # (x, y) is shown at (ax + cy, bx + dy)

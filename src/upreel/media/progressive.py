@@ -16,7 +16,7 @@ from av.filter import Graph
 
 from upreel.media.cadence import FILM, Evidence, Kind, Pair, compared, is_linked, likeliest, pairs_in, survey
 from upreel.media.filters import add_source, drain
-from upreel.media.formats import new_frame, planes_of
+from upreel.media.frames import new_frame, planes_of
 from upreel.media.picture import Picture
 from upreel.media.source import Source
 

@@ -6,7 +6,7 @@ difference cannot be measured or seen. In graphics and titles it can, and enlarg
 
 import numpy as np
 
-from upreel.media.formats import planes_of
+from upreel.media.frames import planes_of
 from upreel.media.picture import Picture
 
 LEAST_CONTRAST = 0.3  # camera footage stays under 0.2

@@ -13,13 +13,14 @@ from typing import BinaryIO
 
 import av
 import numpy as np
+from av.codec.hwaccel import HWAccel
 
 from upreel.errors import Refused
 from upreel.media import decoding
 from upreel.media.decoding import Traits
 from upreel.media.formats import UNSPECIFIED
 from upreel.media.location import Location, packets_of
-from upreel.media.picture import Picture, check_size
+from upreel.media.picture import LARGEST_INPUT, Picture, check_size
 from upreel.media.scan import MISSING, scan
 from upreel.media.siting import is_plainly_centred
 from upreel.media.timeline import clock_for, timeline_of
@@ -45,6 +46,7 @@ class Source(ABC):
     traits: Traits
     first: Picture
     side_data: dict[str, bytes]  # of the first frame, by FFmpeg's name for each kind
+    accelerator: HWAccel | None = None
     origin: Fraction = Fraction(0)  # the time, in seconds, at which the earliest track starts
 
     def _describe(self, stream: av.VideoStream, packets: Iterator[av.Packet | None]) -> Iterator[Picture]:
@@ -53,7 +55,9 @@ class Source(ABC):
         frames = decoding.decoded(stream.codec_context, packets)
         first = next(frames, None)
         if first is None:
-            raise Refused(f"no picture in {self.name} can be decoded")
+            raise Refused(
+                f"{self.name} cannot be decoded: it is damaged, or past the limit of {LARGEST_INPUT} px a side"
+            )
         frame = first[0]
         self.codec, self.container_format = stream.codec_context.codec.canonical_name, stream.container.format.name
         self.traits = decoding.traits_of(stream, stated_aspect, frame)
@@ -166,7 +170,7 @@ class FileSource(Source):
         Seeks can overshoot or land mid-packet, so one counts only when it meets a packet that the scan knows.
         """
         for may_seek in (True, False) if first else (False,):
-            with self.location.open() as container:
+            with self.location.open(self.accelerator) as container:
                 stream = container.streams[self.index]
                 packets = (
                     self._numbered(container, stream, first) if may_seek else enumerate(packets_of(container, stream))

@@ -6,7 +6,8 @@ from typing import BinaryIO
 import av
 import numpy as np
 
-from upreel.media.formats import PictureFormat, planes_of
+from upreel.media.formats import PictureFormat
+from upreel.media.frames import planes_of
 
 
 def header(layout: PictureFormat, rate: Fraction) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from upreel.errors import Refused
-from upreel.files import appearing, cache_folder, checksum
+from upreel.files import appearing, cache_folder
 
 BUILT_IN = {
     "standard": "x2 luma, int8: a faithful enlargement of clean or compressed video",
@@ -21,7 +21,6 @@ class Entry:
     purpose: str
     licence: str
     address: str
-    sha256: str = ""  # where it is known, a download must match it
 
 
 _REAL_ESRGAN = "https://github.com/xinntao/Real-ESRGAN/releases/download"
@@ -59,8 +58,8 @@ def fetched(name: str) -> Path:
                     partial.open("wb") as file,
                 ):
                     shutil.copyfileobj(reply, file)
-                if reply.length or (entry.sha256 and checksum(partial) != entry.sha256):
-                    raise OSError("the download is incomplete or is another file")
+                if reply.length:
+                    raise OSError("the download is incomplete")
         except OSError as error:
             raise Refused(f"cannot fetch {name} from {entry.address}: {error}") from None
     return path

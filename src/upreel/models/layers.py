@@ -186,6 +186,19 @@ class Conv(Pointwise):
 
 
 @_layer
+class QuantisedConv(Conv):
+    """A float convolution in int8: each input channel is rounded to multiples of its step, within 127 of them."""
+
+    steps: NDArray[np.float32]
+
+    def whole_weights(self) -> tuple[NDArray, NDArray]:
+        """The weights for those multiples as whole numbers, and what each output's sum is multiplied by."""
+        scaled = self.weights * self.steps[:, None, None]
+        multipliers = abs(scaled).max((1, 2, 3)).clip(min=1e-30) / 127
+        return np.rint(scaled / multipliers[:, None, None, None]), multipliers
+
+
+@_layer
 class Shuffle(Enlarging):
     """Larger float features: channel `c` at (y, x) of a square is input channel `order[c, y, x]`."""
 

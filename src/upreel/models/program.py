@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from upreel.models.layers import Channel, Layer, Size
 
 Node = TypeVar("Node")
+Region = tuple[range, range]  # rows, columns
 
 
 class Tile(NamedTuple):
@@ -17,7 +18,7 @@ class Tile(NamedTuple):
     column: int = 0
     columns: int = 1
 
-    def ranges(self, size: Size) -> tuple[range, range]:
+    def ranges(self, size: Size) -> Region:
         height, width = size
         return (
             range(height * self.row // self.rows, height * (self.row + 1) // self.rows),
@@ -45,6 +46,16 @@ def in_order(ends: Sequence[Node], inputs_of: Callable[[Node], Iterable[Node]]) 
     return list(done)
 
 
+def read_region(layer: Layer, index: int, region: Region) -> Region:
+    """The part of one input that a region of a layer reads."""
+    reaches = (layer.reach(index, axis, span.start, span.stop) for axis, span in enumerate(region))
+    rows, columns = (
+        range(min(max(start, 0), side - 1), min(max(stop, 1), side))
+        for (start, stop), side in zip(reaches, layer.inputs[index].size)
+    )
+    return rows, columns
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     layers: tuple[Layer, ...]
@@ -66,6 +77,21 @@ class Program:
         read = dict.fromkeys(each for layer in layers for each in layer.inputs if each not in layers)
         wanted = {*self.outputs, *(each for layer in self.layers[stop:] for each in layer.inputs)}
         return Program(layers, tuple(read), tuple(layer for layer in layers if layer in wanted))
+
+    def regions(self, tile: Tile, block_of: Callable[[Layer], int]) -> dict[Layer, Region]:
+        """What a tile needs of each tensor, when each layer works in square blocks. The last may pass the far edges."""
+        regions = {layer: tile.ranges(layer.size) for layer in self.outputs if all(tile.ranges(layer.size))}
+        for layer in reversed(self.layers):
+            if layer in regions:
+                block = block_of(layer)
+                rows, columns = (range(s.start // block * block, s.stop + -s.stop % block) for s in regions[layer])
+                regions[layer] = rows, columns
+                for index, source in enumerate(layer.inputs):
+                    read = read_region(layer, index, regions[layer])
+                    both = zip(read, regions.get(source, read))
+                    rows, columns = (range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in both)
+                    regions[source] = rows, columns
+        return regions
 
     @property
     def multiply_adds(self) -> int:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from upreel.engines.base import Engine
 from upreel.engines.native.isa import Isa, host_isa
 from upreel.engines.native.kernel import aligned_zeros, compiled, compiled_runner
-from upreel.engines.native.schedule import Schedule, regions_of
+from upreel.engines.native.schedule import Schedule
 from upreel.engines.native.steps import step_of, storage_of
 from upreel.models.layers import Layer
 from upreel.models.program import WHOLE, Program, Tile, grid
@@ -42,7 +42,7 @@ class NativeEngine(Engine):
 
     def tiles(self, threads: int, *, at_any_cost: bool) -> list[Tile]:
         def cost(tile: Tile) -> float:
-            regions = regions_of(self.program, self.steps, tile)
+            regions = self.program.regions(tile, lambda layer: self.steps[layer].block)
             return sum((layer.multiply_adds / layer.size[0]) * len(rows) for layer, (rows, _) in regions.items())
 
         bands = max(1, min(threads, self.program.outputs[0].size[0] // LEAST_BAND))

@@ -15,9 +15,7 @@ from upreel.engines.native.emitter import I64, POINTER, Emitter
 from upreel.engines.native.features import ZERO_COLUMNS
 from upreel.engines.native.kernel import ALIGNMENT, SLACK, Call, Kernel, Signature, Step, Storage
 from upreel.models.layers import Layer
-from upreel.models.program import Program, Tile
-
-Region = tuple[range, range]
+from upreel.models.program import Program, Region, Tile
 
 
 @dataclass(frozen=True)
@@ -59,30 +57,8 @@ class Ring:
     slot_bytes: int
 
 
-def regions_of(program: Program, steps: Mapping[Layer, Step], tile: Tile) -> dict[Layer, Region]:
-    """What must be computed of each tensor. A region may pass the far edges, to fill its last blocks."""
-    regions = {layer: tile.ranges(layer.size) for layer in program.outputs if all(tile.ranges(layer.size))}
-    for layer in reversed(program.layers):
-        if layer not in regions:
-            continue
-        block = steps[layer].block
-        rows, columns = (range(span.start // block * block, span.stop + -span.stop % block) for span in regions[layer])
-        regions[layer] = rows, columns
-        for index, source in enumerate(layer.inputs):
-            spans = []
-            for axis, span in enumerate(regions[layer]):
-                start, stop = layer.reach(index, axis, span.start, span.stop)
-                known = regions[source][axis] if source in regions else range(start, stop)
-                limit = source.size[axis]
-                spans.append(
-                    range(np.clip(min(start, known.start), 0, limit - 1), np.clip(max(stop, known.stop), 1, limit))
-                )
-            regions[source] = spans[0], spans[1]
-    return regions
-
-
 def _tasks(program: Program, steps: Mapping[Layer, Step], tile: Tile) -> list[Task]:
-    regions = regions_of(program, steps, tile)
+    regions = program.regions(tile, lambda layer: steps[layer].block)
 
     def transfer(layer: Layer, index: int, region: Region, *, inward: bool) -> Task:
         step = Step(Transfer(inward), [np.array([index], np.int64)])

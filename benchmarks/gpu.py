@@ -1,0 +1,171 @@
+"""On an NVIDIA GPU: checks the engines against the reference, races the tunings, and compares with PyTorch.
+
+It needs only torch, triton, numpy and onnx, and makes its own inputs. With PyAV it also times a whole job.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "src"))  # so that nothing need be installed
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from benchmarks.harness import figure
+from tests.engines.pictures import INTEGER, picture_program, planes_for, standard, yuv
+from tests.networks import compact, decibels, loaded
+from upreel.engines.backend import FRAMES_A_GPU, Backend
+from upreel.engines.compose import Treatment, compose
+from upreel.engines.gate import Gate
+from upreel.engines.reference import ReferenceEngine
+from upreel.engines.tunings import TUNINGS
+from upreel.models.model import Model
+
+parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
+parser.add_argument("--rehearse", action="store_true", help="on the CPU at toy size, where the figures mean nothing")
+IS_REHEARSAL = parser.parse_args().rehearse
+os.environ["TRITON_INTERPRET"] = str(int(IS_REHEARSAL))
+DEVICES = ("cpu",) if IS_REHEARSAL else ("cuda:0",)
+HD, WIDTH, DEPTH, SECONDS = ((12, 4), 16, 1, 0) if IS_REHEARSAL else ((1920, 1080), 64, 16, 1.5)
+
+
+def check() -> bool:
+    """Odd sizes, with rows longer than a block, twice over so that a recorded graph is replayed."""
+    is_right = True
+    for name in ["standard"] if IS_REHEARSAL else [*INTEGER, "compact", "span", "dense", "unshuffled", "assorted"]:
+        program, planes = picture_program(name, *((3, 5) if IS_REHEARSAL else (37, 301)))
+        wanted = np.concatenate(ReferenceEngine(program)(*planes), None)
+        precision, least = ("int8", 200) if name in INTEGER else ("fp16", 55)
+        for engine in ("triton", "torch"):
+            built = Backend(engine, precision, DEVICES).build(program)
+            built(*map(np.zeros_like, planes))
+            found = decibels(np.concatenate(built(*planes), None), wanted, 65535)
+            figure(f"{name} on {engine} in {precision}, from the reference", min(found, 200), "dB", least=least)
+            is_right &= found >= least
+    return is_right
+
+
+def frames_a_second(work: list[Callable[[], object]]) -> float:
+    """Each function does one frame, and has a thread to itself."""
+
+    def repeat(frame: Callable[[], object]) -> int:
+        count = 0
+        while not count or time.perf_counter() - started < SECONDS:
+            frame()
+            count += 1
+        return count
+
+    with ThreadPoolExecutor(len(work)) as pool:
+        for _ in range(1 if IS_REHEARSAL else 2):  # the first round compiles and allocates
+            started = time.perf_counter()
+            frames = sum(pool.map(repeat, work))
+    return frames / (time.perf_counter() - started)
+
+
+def speed(model: Model, backend: Backend, size: tuple[int, int] = HD) -> float:
+    """Host YUV to host YUV at x2."""
+    source, target = yuv(*size), yuv(2 * size[0], 2 * size[1])
+    engine = backend.build(compose(source, target, Treatment(model), fused=True, is_grey=False).main)
+    planes = planes_for(source)
+    outputs = [engine(*planes) for _ in range(1 if IS_REHEARSAL else FRAMES_A_GPU)]
+    return frames_a_second([lambda own=own: engine.run(planes, own) for own in outputs])
+
+
+def fastest(name: str, model: Model, precision: str) -> tuple[float, Backend]:
+    backends = [Backend("triton", precision, DEVICES, tuning) for tuning in range(len(TUNINGS))][
+        :: 3 if IS_REHEARSAL else 1
+    ]
+    results = [(speed(model, each), each) for each in [*backends, Backend("torch", precision, DEVICES)]]
+    for fps, each in results:
+        figure(f"{name}: {each.engine} {TUNINGS[each.tuning] if each.engine == 'triton' else ''}", fps, "fps")
+    return max(results, key=lambda result: result[0])
+
+
+def in_pytorch(compiled: bool) -> float:
+    """The same shape of network as a PyTorch user would run it, between the same host planes, in fp16."""
+    layers = [torch.nn.Conv2d(3, WIDTH, 3, padding=1), torch.nn.PReLU(WIDTH)]
+    for _ in range(DEPTH):
+        layers += [torch.nn.Conv2d(WIDTH, WIDTH, 3, padding=1), torch.nn.PReLU(WIDTH)]
+    body = torch.nn.Sequential(*layers, torch.nn.Conv2d(WIDTH, 12, 3, padding=1), torch.nn.PixelShuffle(2))
+    body = body.to(DEVICES[0], torch.half, memory_format=torch.channels_last)
+    to_rgb = torch.tensor([[1, 0, 1.575], [1, -0.187, -0.468], [1, 1.856, 0]])[..., None, None]
+    forward, backward = (
+        each.to(DEVICES[0], torch.half) for each in (to_rgb, to_rgb[..., 0, 0].inverse()[..., None, None])
+    )
+
+    def upscale(luma: torch.Tensor, chroma: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        planes = torch.cat(
+            [luma.half() - 16, functional.interpolate(chroma.half() - 128, scale_factor=2, mode="bilinear")], 1
+        )
+        rgb = functional.conv2d((planes / 219).contiguous(memory_format=torch.channels_last), forward)
+        large = functional.conv2d(body(rgb) + functional.interpolate(rgb, scale_factor=2), backward) * 219
+        return (large[:, :1] + 16.5).clamp(0, 255).byte(), (functional.avg_pool2d(large[:, 1:], 2) + 128.5).clamp(
+            0, 255
+        ).byte()
+
+    function = torch.compile(upscale, backend="eager" if IS_REHEARSAL else "inductor") if compiled else upscale
+    luma, *chroma = planes_for(yuv(*HD))
+    inputs = [torch.from_numpy(each) for each in (luma[None, None], np.stack(chroma)[None])]
+    outputs = [
+        torch.empty(*each.shape[:2], *(2 * side for side in each.shape[2:]), dtype=torch.uint8) for each in inputs
+    ]
+    if not IS_REHEARSAL:
+        inputs, outputs = ([each.pin_memory() for each in tensors] for tensors in (inputs, outputs))
+
+    @torch.no_grad()
+    def frame() -> None:
+        for output, result in zip(outputs, function(*(each.to(DEVICES[0], non_blocking=True) for each in inputs))):
+            output.copy_(result)
+
+    torch.backends.cudnn.benchmark = True
+    return frames_a_second([frame])
+
+
+def whole_job() -> None:
+    try:
+        import upreel.jobs.api
+        from upreel.jobs.preview import write_rgb_clip
+    except ImportError:
+        print("no whole job: PyAV or another of Upreel's dependencies is missing")
+        return
+    noise = (
+        np.random.default_rng(0).integers(0, 256, (HD[1] // 2 + 300, HD[0] // 2, 3), np.uint8).repeat(2, 0).repeat(2, 1)
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        clip = Path(folder, "in.mp4")
+        write_rgb_clip(clip, (noise[row : row + HD[1]] for row in range(2 if IS_REHEARSAL else 600)), 30, 30)
+        for _ in range(2):  # the first run races the engines
+            report = upreel.upscale(clip, scale=2, device=DEVICES[0], chunk_seconds=4, overwrite=True)
+    figure(f"a whole job: {report.decoder}, {report.engine}, {report.encoder} x {report.workers}", report.fps, "fps")
+
+
+def main() -> None:
+    print("REHEARSAL on the CPU: the figures mean nothing" if IS_REHEARSAL else torch.cuda.get_device_name())
+    is_right = check()
+    fps, backend = fastest("standard", standard(), "int8")
+    figure("standard, 1080p to 4K", fps, "fps", least=1000)
+    figure("standard, 4K to 8K", speed(standard(), backend, (2 * HD[0], 2 * HD[1])), "fps", least=240)
+    model = loaded(compact(WIDTH, depth=DEPTH))
+    fps, backend = fastest("Compact", model, "fp16")
+    figure("Compact, 1080p to 4K", fps, "fps", least=200)
+    figure("  against PyTorch eager", fps / in_pytorch(compiled=False), "x", least=2.5)
+    figure("  against torch.compile", fps / in_pytorch(compiled=True), "x", least=1.3)
+    with tempfile.TemporaryDirectory() as os.environ["UPREEL_CACHE"]:
+        crop = yuv(*(min(96, side) for side in HD))
+        in_int8 = Gate(Treatment(model), [(crop, planes_for(crop))]).calibrated(
+            Backend("triton", "int8", DEVICES, backend.tuning)
+        )
+        figure("Compact in int8", speed(model, in_int8), "fps")
+        whole_job()
+    sys.exit(None if is_right else "an engine gave wrong results")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,177 @@
+"""Convolutions in Triton, as implicit matrix products on tensor cores.
+
+A program makes `BLOCK` pixels of one row and `LANES` outputs. With channels last, what one row of the kernel reads
+for a pixel is contiguous, so the product runs over those runs, `CHUNK` terms at a time, whatever the channel count.
+"""
+
+import triton
+import triton.language as tl
+
+from upreel.engines.cuda import parts
+from upreel.engines.cuda.plane_kernels import Pointer, Value, place, rounded, to_levels, unit_to_levels
+from upreel.models import int8
+
+BYTE_OFFSET, LEAST_RESIDUAL = tl.constexpr(parts.BYTE_OFFSET), tl.constexpr(int8.LEAST_RESIDUAL)
+OPERATORS = ("sum", "input", "constant", "add", "sub", "mul", "max", "min", "leak", "sigmoid")  # by code
+
+
+@triton.jit
+def _add_products(
+    total: Value,
+    source: Pointer,
+    stride: int,
+    weights: Pointer,
+    gains: Pointer,
+    top: Value,
+    left: Value,
+    height: int,
+    width: int,
+    outputs: Value,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    CHUNK: tl.constexpr,
+) -> Value:
+    """`weights` is `[output, row, run]`, each run padded to whole chunks. `gains`, a run long, quantise the input."""
+    CHUNKS: tl.constexpr = (COLUMNS * DEPTH + CHUNK - 1) // CHUNK
+    for step in range(ROWS * CHUNKS):
+        row, term = top + step // CHUNKS, step % CHUNKS * CHUNK + tl.arange(0, CHUNK)
+        column = left[:, None] + term[None, :] // DEPTH
+        is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width) & (term < COLUMNS * DEPTH)[None, :]
+        values = tl.load(source + row * stride + (left[:, None] * DEPTH + term[None, :]), is_inside, 0)
+        if gains is not None:
+            scaled = values.to(tl.float32) * tl.load(gains + term)[None, :]
+            values = rounded(tl.minimum(tl.maximum(scaled, -127.0), 127.0)).to(tl.int8)
+        taps = tl.load(
+            weights + outputs[None, :] * (ROWS * CHUNKS * CHUNK) + (step * CHUNK + tl.arange(0, CHUNK))[:, None]
+        )
+        if values.dtype == tl.float32:
+            total = tl.dot(values, taps, total, input_precision="tf32x3")
+        else:
+            total = tl.dot(values, taps, total, out_dtype=total.dtype)
+    return total
+
+
+@triton.jit
+def _applied(CODE: tl.constexpr, left: Value, right: Value) -> Value:
+    if CODE == 3:
+        result = left + right
+    elif CODE == 4:
+        result = left - right
+    elif CODE == 5:
+        result = left * right
+    elif CODE == 6:
+        result = tl.maximum(left, right)
+    elif CODE == 7:
+        result = tl.minimum(left, right)
+    elif CODE == 8:
+        result = tl.where(left < 0, left * right, left)
+    else:
+        result = 1 / (1 + tl.exp(tl.minimum(-left, 80.0)))
+    return result
+
+
+@triton.jit
+def float_conv(
+    target: Pointer,
+    width: int,
+    inputs: tl.tuple,
+    strides: tl.tuple,
+    weights: tl.tuple,
+    gains: tl.tuple,
+    constants: Pointer,
+    places: Pointer,
+    row_step: int,
+    source_height: int,
+    source_width: int,
+    top: int,
+    left: int,
+    FORMULA: tl.constexpr,
+    DEPTHS: tl.constexpr,
+    CHUNKS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    PIXEL_STEP: tl.constexpr,
+    LANES: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """The first inputs are convolved, one for each of `weights`. `constants` is `[1 + slots, outputs]`, where the first
+    row scales int8 sums. `FORMULA` is (code, slot or left value, right value) triples, end to end.
+
+    Output `n` of pixel (y, x) goes to `y * row_step + x * PIXEL_STEP + places[n]`, or nowhere if that is negative.
+    """
+    y, x = place(BLOCK)
+    outputs, pitch = tl.program_id(2) * LANES + tl.arange(0, LANES), tl.num_programs(2) * LANES
+    total = tl.zeros([BLOCK, LANES], tl.float32 if gains[0] is None else tl.int32)
+    for index in tl.static_range(len(DEPTHS)):
+        total = _add_products(
+            total, inputs[index], strides[index], weights[index], gains[index], y - top, x - left,
+            source_height, source_width, outputs, ROWS, COLUMNS, DEPTHS[index], CHUNKS[index],
+        )  # fmt: skip
+    if gains[0] is not None:
+        total = total.to(tl.float32) * tl.load(constants + outputs)[None, :]
+    is_inside = (x < width)[:, None] & (outputs < DEPTH)[None, :]
+    values = (total,)
+    for at in tl.static_range(0, len(FORMULA), 3):
+        if FORMULA[at] == 1:
+            pointers = inputs[FORMULA[at + 1]] + y * strides[FORMULA[at + 1]] + (x[:, None] * DEPTH + outputs[None, :])
+            value = tl.load(pointers, is_inside, 0).to(tl.float32)
+        elif FORMULA[at] == 2:
+            value = tl.load(constants + (1 + FORMULA[at + 1]) * pitch + outputs)[None, :]
+        else:
+            value = _applied(FORMULA[at], values[FORMULA[at + 1]], values[FORMULA[at + 2]])
+        values = values + (value,)  # type: ignore[assignment]  # noqa: RUF005
+    result = values[len(FORMULA) // 3]
+    offsets = outputs if places is None else tl.load(places + outputs)
+    if places is not None:
+        is_inside = is_inside & (offsets >= 0)[None, :]
+    stored = unit_to_levels(result) if target.dtype.element_ty == tl.int16 else result.to(target.dtype.element_ty)
+    tl.store(target + y * row_step + (x[:, None] * PIXEL_STEP + offsets[None, :]), stored, is_inside)
+
+
+@triton.jit
+def integer_conv(
+    target: Pointer,
+    width: int,
+    source: Pointer,
+    stride: int,
+    weights: Pointer,
+    bias: Pointer,
+    multipliers: Pointer,
+    base: Pointer,
+    base_stride: int,
+    SIDE: tl.constexpr,
+    INPUTS: tl.constexpr,
+    OUTPUTS: tl.constexpr,
+    SCALE: tl.constexpr,
+    CHUNK: tl.constexpr,
+    LANES: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """A layer of a built-in model. With `base`, the residual is added to those levels and shuffled by `SCALE`."""
+    y, x = place(BLOCK)
+    outputs = tl.program_id(2) * LANES + tl.arange(0, LANES)
+    total = tl.zeros([BLOCK, LANES], tl.int32)
+    if INPUTS == 1:  # 16-bit levels, which tensor cores do not take
+        for tap in tl.static_range(SIDE * SIDE):
+            levels = tl.load(source + (y + tap // SIDE) * stride + x + tap % SIDE, x < width, 0).to(tl.int32)
+            taps = tl.load(weights + (outputs * SIDE + tap // SIDE) * CHUNK + tap % SIDE).to(tl.int32)
+            total += levels[:, None] * taps[None, :]
+    else:
+        total = _add_products(
+            total, source, stride, weights, None, y, x, y + SIDE, width + SIDE - 1, outputs, SIDE, SIDE, INPUTS, CHUNK
+        )
+    total += tl.load(bias + outputs)[None, :]
+    values = rounded(total.to(tl.float32) * tl.load(multipliers + outputs)[None, :])
+    is_inside = (x < width)[:, None] & (outputs < OUTPUTS)[None, :]
+    if base is not None:
+        levels = tl.load(base + y * base_stride + x, x < width, 0).to(tl.int32)
+        sums = levels[:, None] + tl.where(tl.abs(values) < LEAST_RESIDUAL, 0, values)
+        offsets = ((y * SCALE + outputs // SCALE) * width * SCALE + outputs % SCALE)[None, :] + x[:, None] * SCALE
+        tl.store(target + offsets, to_levels(sums, 0), is_inside)
+    else:
+        if target.dtype.element_ty == tl.int8:
+            values = tl.minimum(tl.maximum(values, 0), 255) - BYTE_OFFSET
+        pointers = target + y * width * OUTPUTS + (x[:, None] * OUTPUTS + outputs[None, :])
+        tl.store(pointers, values.to(target.dtype.element_ty), is_inside)

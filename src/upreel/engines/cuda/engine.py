@@ -1,0 +1,173 @@
+"""What the two device engines share: buffers, streams, CUDA graphs, and fitting a frame into memory."""
+
+import threading
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from upreel.engines.base import Engine
+from upreel.engines.cuda.parts import dtype_of, lifetimes, peak_bytes, regions_of, shape_of
+from upreel.errors import UpreelError
+from upreel.models.layers import Layer, Size
+from upreel.models.program import WHOLE, Program, Region, Tile
+
+HEADROOM = 3  # a layer's temporaries and the allocator's waste, as a multiple of the live tensors
+# Held while work is queued or recorded. A process may record one graph at a time, and nothing may join it.
+_LOCK = threading.Lock()
+
+
+class Launch(NamedTuple):
+    """Work on the device that reads parts of some tensors, and makes regions of others."""
+
+    reads: list[tuple[Layer, Region]]
+    makes: list[tuple[Layer, Region]]
+    run: Callable[..., Sequence[Tensor]]
+
+
+@dataclass
+class _Slot:
+    """The buffers of one frame in flight, inputs first. On a CPU the two lists are one."""
+
+    host: list[Tensor]
+    device: list[Tensor]
+    graph: Any = None
+    events: Sequence[Any] = ()
+
+
+def _part(tensor: Tensor, held: Region, wanted: Region) -> Tensor:
+    rows, columns = (slice(want.start - have.start, want.stop - have.start) for have, want in zip(held, wanted))
+    return tensor[rows, columns]
+
+
+class DeviceEngine(Engine):
+    """A frame is uploaded, computed and downloaded on three streams, so that frames of different threads overlap.
+
+    Its launches are recorded once as a CUDA graph. After that nothing is allocated, and a thread waits only for its
+    own frame's download.
+    """
+
+    def __init__(self, program: Program, precision: str, device: str) -> None:
+        super().__init__(program)
+        self.precision, self.device = precision, torch.device(device)
+        self.is_cuda = self.device.type == "cuda"
+        self._idle: dict[Tile, list[_Slot]] = defaultdict(list)
+        self._plans: dict[Tile, list[tuple[Launch, set[Layer]]]] = {}
+        if self.is_cuda:
+            self._streams = [torch.cuda.Stream(self.device) for _ in range(3)]
+            self._pool = torch.cuda.graph_pool_handle()  # shared, as the graphs run one after another
+        self.bands, free = 1, self.free_bytes()
+        while HEADROOM * peak_bytes(program, Tile(self.bands // 2, self.bands), precision) > free and self._can_halve():
+            self.bands *= 2
+
+    @abstractmethod
+    def launches(self, regions: Mapping[Layer, Region]) -> dict[Layer, Launch]:
+        """The launch to make at each layer. A layer that a later launch includes has none."""
+
+    def free_bytes(self) -> float:
+        return torch.cuda.mem_get_info(self.device)[0] if self.is_cuda else np.inf
+
+    def _can_halve(self) -> bool:
+        return 16 * self.bands <= self.program.outputs[0].size[0]
+
+    def constant(self, values: Any, dtype: Any = None) -> Tensor:
+        return torch.from_numpy(np.array(values, dtype, order="C")).to(self.device)
+
+    def empty(self, layer: Layer, size: Size | None = None) -> Tensor:
+        dtype = getattr(torch, dtype_of(layer, self.precision).name)
+        return torch.empty(shape_of(layer, size or layer.size), dtype=dtype, device=self.device)
+
+    def new_tensor(self, layer: Layer) -> NDArray:
+        return np.empty(shape_of(layer, layer.size), getattr(layer, "dtype", dtype_of(layer, self.precision)))
+
+    def _plan(self, tile: Tile) -> list[tuple[Launch, set[Layer]]]:
+        if tile not in self._plans:
+            regions, plan, freed = regions_of(self.program, tile), [], set[Layer]()
+            launches = self.launches(regions)
+            for layer, more in lifetimes(self.program, regions):
+                freed |= more
+                if layer in launches:
+                    plan.append((launches[layer], freed))
+                    freed = set()
+            self._plans[tile] = plan
+        return self._plans[tile]
+
+    def _compute(self, buffers: Sequence[Tensor], tile: Tile) -> None:
+        program = self.program
+        for band in range(self.bands):
+            part = tile._replace(row=tile.row * self.bands + band, rows=tile.rows * self.bands)
+            held = {layer: (buffer, WHOLE.ranges(layer.size)) for layer, buffer in zip(program.inputs, buffers)}
+            for launch, freed in self._plan(part):
+                results = launch.run(*(_part(*held[layer], region) for layer, region in launch.reads))
+                held |= {layer: (result, region) for (layer, region), result in zip(launch.makes, results)}
+                held = {layer: each for layer, each in held.items() if layer not in freed}
+            for layer, buffer in zip(program.outputs, buffers[len(program.inputs) :]):
+                if all(region := part.ranges(layer.size)):
+                    _part(buffer, WHOLE.ranges(layer.size), region).copy_(_part(*held[layer], region))
+
+    def _fitting(self, work: Callable[[], Any]) -> Any:
+        """Do some work, in twice as many bands each time that the device runs out of memory."""
+        while True:
+            try:
+                return work()
+            except torch.OutOfMemoryError:
+                if not self._can_halve():
+                    raise UpreelError(f"{self.device} has too little free memory, even for a few rows") from None
+            self.bands *= 2
+            if self.is_cuda:
+                self._pool = torch.cuda.graph_pool_handle()  # a failed recording may have closed the old one
+                torch.cuda.empty_cache()
+
+    def _new_slot(self, tile: Tile) -> _Slot:
+        device = [self.empty(layer).zero_() for layer in self.program.inputs + self.program.outputs]
+        if not self.is_cuda:
+            return _Slot(device, device)
+        compute, graph = self._streams[1], torch.cuda.CUDAGraph()
+        with torch.cuda.device(self.device):
+            compute.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(compute):
+                self._compute(device, tile)  # compiles and tunes, which cannot be done while recording
+            with torch.cuda.graph(graph, self._pool, compute, capture_error_mode="thread_local"):
+                self._compute(device, tile)
+        host = [torch.empty(each.shape, dtype=each.dtype, pin_memory=True) for each in device]
+        return _Slot(host, device, graph, [torch.cuda.Event(blocking=True) for _ in self._streams])
+
+    def _enqueue(self, slot: _Slot) -> None:
+        count = len(self.program.inputs)
+        (upload, compute, download), (uploaded, computed, downloaded) = self._streams, slot.events
+        with torch.cuda.stream(upload):
+            for target, source in zip(slot.device[:count], slot.host):
+                target.copy_(source, non_blocking=True)
+            uploaded.record(upload)
+        with torch.cuda.stream(compute):
+            compute.wait_event(uploaded)
+            slot.graph.replay()
+            computed.record(compute)
+        with torch.cuda.stream(download):
+            download.wait_event(computed)
+            for target, source in zip(slot.host[count:], slot.device[count:]):
+                target.copy_(source, non_blocking=True)
+            downloaded.record(download)
+
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile = WHOLE) -> None:
+        with _LOCK:
+            slot = self._idle[tile].pop() if self._idle[tile] else self._fitting(lambda: self._new_slot(tile))
+        for buffer, array in zip(slot.host, inputs):
+            buffer.numpy().view(array.dtype)[...] = array
+        with _LOCK:
+            if self.is_cuda:
+                self._enqueue(slot)
+            else:
+                self._fitting(lambda: self._compute(slot.device, tile))
+        if self.is_cuda:
+            slot.events[-1].synchronize()
+        for layer, buffer, array in zip(self.program.outputs, slot.host[len(inputs) :], outputs):
+            cell = tuple(slice(span.start, span.stop) for span in tile.ranges(layer.size))
+            array[cell] = buffer.numpy().view(array.dtype)[cell]
+        self._idle[tile].append(slot)

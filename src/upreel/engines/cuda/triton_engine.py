@@ -1,0 +1,220 @@
+"""Launches the Triton kernels. A convolution's launch includes the shuffle or the residual sum that follows it."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+from numpy.typing import NDArray
+from torch import Tensor
+
+from upreel.engines.cuda import conv_kernels, plane_kernels
+from upreel.engines.cuda.engine import Launch
+from upreel.engines.cuda.parts import by_source, depth_of, dtype_of, integer_bias, localised, padded
+from upreel.engines.cuda.torch_engine import Function, TorchEngine
+from upreel.engines.tunings import TUNINGS
+from upreel.models import layers
+from upreel.models.formula import Formula, evaluate
+from upreel.models.layers import Layer
+from upreel.models.program import Program, Region
+
+PLANE_BLOCK = 512
+MOST_LANES = 64
+
+
+def _flattened(formula: Formula) -> tuple[int, ...]:
+    """As `float_conv` takes it. Value 0 is the convolution's sum, and each triple makes the next."""
+    triples: list[tuple[int, int, int]] = []
+
+    def add(code: int, *arguments: int) -> int:
+        if code:
+            triples.append((code, arguments[0], arguments[-1]))
+        return len(triples) if code else 0
+
+    evaluate(formula, {name: partial(add, code) for code, name in enumerate(conv_kernels.OPERATORS)})
+    return tuple(number for triple in triples for number in triple)
+
+
+def _lanes(outputs: int) -> int:
+    return min(max(triton.next_power_of_2(outputs), 16), MOST_LANES)
+
+
+def _chunk(run: int, dtype: np.dtype) -> int:
+    """The terms of one product: the size that pads a run least, and the larger if two do alike."""
+    sizes = {1: (64, 32), 2: (64, 32, 16), 4: (16,)}[dtype.itemsize]
+    return min(sizes, key=lambda size: -run % size)
+
+
+def _runs(weights: NDArray, chunk: int, lanes: int) -> NDArray:
+    """`[out, in, y, x]` as `[out, y, run]`, padded to whole blocks."""
+    runs = weights.transpose(0, 2, 3, 1).reshape(len(weights), weights.shape[2], -1)
+    return np.pad(runs, ((0, -len(runs) % lanes), (0, 0), (0, -runs.shape[2] % chunk)))
+
+
+class TritonEngine(TorchEngine):
+    """The rare shuffle that cannot join a convolution, such as repeating pixels, is left to PyTorch."""
+
+    def __init__(self, program: Program, precision: str, device: str, tuning: int = 0) -> None:
+        super().__init__(program, precision, device)
+        self.tuning = TUNINGS[tuning]
+
+    def start(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **keywords: Any) -> None:
+        # A multiplication fused into the subtraction after it would round differently from the reference.
+        kernel[grid](*arguments, **keywords, enable_fp_fusion=kernel is conv_kernels.float_conv)
+
+    def _over(
+        self, size: layers.Size, kernel: Any, target: Tensor, *arguments: Any, blocks: int = 1, **keywords: Any
+    ) -> Tensor:
+        keywords = {"BLOCK": PLANE_BLOCK} | keywords
+        self.start(
+            kernel, (triton.cdiv(size[1], keywords["BLOCK"]), size[0], blocks), target, size[1], *arguments, **keywords
+        )
+        return target
+
+    def launches(self, regions: Mapping[Layer, Region]) -> dict[Layer, Launch]:
+        needed = [layer for layer in self.program.layers if layer in regions]
+        launches, joined = {}, set[Layer]()
+        for layer in needed:
+            readers = [each for each in needed if layer in each.inputs]
+            if self._can_join(layer, readers):
+                joined.update(readers)
+                launches[readers[0]] = self._joined_launch(layer, readers, regions[layer])
+            elif layer not in joined:
+                launches[layer] = self.launch_of(layer, regions[layer])
+        return launches
+
+    def _can_join(self, layer: Layer, readers: Sequence[Layer]) -> bool:
+        """Whether a layer's readers only move its values, each to one place."""
+        kinds = {(type(each), each.size) for each in readers}
+        if layer in self.program.outputs or len(kinds) != 1 or not isinstance(readers[0], layers.Enlarging):
+            return False
+        if isinstance(layer, layers.IntegerConv):
+            return len(readers) == 1
+        orders = np.concatenate([each.order.ravel() for each in readers])  # type: ignore[attr-defined]
+        is_whole = isinstance(readers[0], layers.Scatter) or (
+            len(readers) == 1 and depth_of(readers[0]) == readers[0].channels
+        )
+        return isinstance(layer, layers.Pointwise) and is_whole and len(set(orders)) == len(orders)
+
+    def _joined_launch(self, layer: Layer, readers: Sequence[Layer], region: Region) -> Launch:
+        (local, reads), first = localised(layer, region), readers[0]
+        assert isinstance(first, layers.Enlarging)
+        rows, columns = (range(span.start * first.scale, span.stop * first.scale) for span in region)
+        makes, given = [(each, (rows, columns)) for each in readers], list(zip(layer.inputs, reads))
+        if isinstance(local, layers.IntegerConv):
+            function = self._integer_conv_kernel(local, first.scale)
+            return Launch([*given, (first.inputs[0], region)], makes, lambda *inputs: [function(*inputs)])
+        assert isinstance(local, layers.Pointwise)
+        order = np.stack([each.order for each in readers])  # type: ignore[attr-defined]
+        order = order[:, None] if isinstance(first, layers.Scatter) else order  # [reader, channel, y, x]
+        reader, channel, y, x = np.indices(order.shape)
+        places = np.full(depth_of(local) + MOST_LANES, -1)
+        places[order] = ((reader * len(rows) + y) * len(columns) + x) * depth_of(first) + channel
+        steps = first.scale * len(columns) * depth_of(first), first.scale * depth_of(first)
+        compute = self._float_kernel(local, self.constant(places, np.int32), *steps)
+
+        def run(*inputs: Tensor) -> Sequence[Tensor]:
+            stacked = self.empty(first, (len(readers) * len(rows), len(columns)))
+            return compute(stacked, inputs).split(len(rows))
+
+        return Launch(given, makes, run)
+
+    def function_of(self, layer: Layer) -> Function:
+        if isinstance(layer, layers.IntegerConv):
+            return self._integer_conv_kernel(layer, 0)
+        if isinstance(layer, layers.Pointwise):
+            compute = self._float_kernel(layer, None, layer.size[1] * depth_of(layer), depth_of(layer))
+            return lambda *inputs: compute(self.empty(layer), inputs)
+        if isinstance(layer, layers.Enlarging):
+            return super().function_of(layer)
+        kernel, constants, keywords = self._plane_kernel(layer)
+
+        def run(*inputs: Tensor) -> Tensor:
+            strides = tuple(each.stride(0) for each in inputs)
+            sources = (inputs, strides) if isinstance(layer, layers.Mix | layers.Stack) else (*inputs, *strides)
+            return self._over(layer.size, kernel, self.empty(layer), *sources, *constants, **keywords)
+
+        return run
+
+    def _plane_kernel(self, layer: Layer) -> tuple[Any, list, dict[str, Any]]:
+        if isinstance(layer, layers.Unpack | layers.Pack):
+            return plane_kernels.convert, [], {"DEPTH": layer.depth or 0, "PACKS": isinstance(layer, layers.Pack)}
+        if isinstance(layer, layers.Mix):
+            return plane_kernels.mix, [self.constant([*layer.weights, layer.offset], np.int32)], {}
+        if isinstance(layer, layers.Resample):
+            tables = [self.constant(layer.starts), self.constant(layer.taps.T, np.int32), len(layer.starts)]
+            return plane_kernels.resample, tables, {"COUNT": layer.taps.shape[1], "AXIS": layer.axis}
+        assert isinstance(layer, layers.Stack)
+        lanes = triton.next_power_of_2(depth_of(layer))
+        tables = [
+            self.constant(padded(np.transpose(layer.picks), lanes), np.int32),
+            self.constant(padded(np.stack([layer.gain, layer.offset]), lanes)),
+        ]
+        keywords = {"SQUARE": layer.block, "DEPTH": depth_of(layer), "LANES": lanes, "BLOCK": 1024 // lanes}
+        return plane_kernels.stack, tables, keywords
+
+    def _integer_conv_kernel(self, layer: layers.IntegerConv, scale: int) -> Function:
+        """With a scale, the function also takes the levels that the residual is added to."""
+        conv, lanes = layer.parameters, _lanes(layer.channels)
+        outputs, inputs, side, _ = conv.weights.shape
+        chunk, blocks = _chunk(side * inputs, np.dtype(np.int8)), triton.cdiv(outputs, lanes)
+        vectors = (padded(values, blocks * lanes) for values in (integer_bias(layer), conv.multipliers))
+        constants = [self.constant(values) for values in (_runs(conv.weights, chunk, lanes), *vectors)]
+        keywords = {"SIDE": side, "INPUTS": inputs, "OUTPUTS": outputs, "SCALE": scale, "CHUNK": chunk, "LANES": lanes}
+        large = layer.size[0] * scale, layer.size[1] * scale
+
+        def run(source: Tensor, base: Tensor | None = None) -> Tensor:
+            target = torch.empty(large, dtype=torch.int16, device=self.device) if scale else self.empty(layer)
+            arguments = source, source.stride(0), *constants, base, 0 if base is None else base.stride(0)
+            return self._over(
+                layer.size, conv_kernels.integer_conv, target, *arguments, blocks=blocks, **keywords, **self.tuning
+            )
+
+        return run
+
+    def _float_kernel(self, layer: layers.Pointwise, places: Tensor | None, row_step: int, pixel_step: int) -> Any:
+        depth, lanes, dtype = depth_of(layer), _lanes(depth_of(layer)), dtype_of(layer, self.precision)
+        blocks, multipliers = triton.cdiv(depth, lanes), np.ones(layer.channels)
+        weights, pad = list[NDArray](), (0, 0)
+        gains: list[Tensor | None] = []
+        if isinstance(layer, layers.Conv):
+            values, pad = layer.weights, layer.pad
+            if isinstance(layer, layers.QuantisedConv):
+                (values, multipliers), dtype = layer.whole_weights(), np.dtype(np.int8)
+                runs = (np.tile(each, values.shape[3]) for each in by_source(layer, 1 / layer.steps, 0))
+                gains = [self.constant(np.pad(run, (0, 64)), np.float32) for run in runs]
+            weights = [padded(part, depth, 0) for part in by_source(layer, values, 1)]
+        chunks = tuple(_chunk(part.shape[1] * part.shape[3], dtype) for part in weights)
+        packed = tuple(self.constant(_runs(part, chunk, lanes), dtype) for part, chunk in zip(weights, chunks))
+        constants = self.constant(padded(np.vstack([multipliers, layer.constants]), blocks * lanes), np.float32)
+        fixed = (
+            packed,
+            tuple(gains or [None] * max(len(weights), 1)),
+            constants,
+            places,
+            row_step,
+            *layer.inputs[0].size,
+            *pad,
+        )
+        rows, columns = weights[0].shape[2:] if weights else (0, 0)
+        keywords: dict[str, Any] = {
+            "FORMULA": _flattened(layer.formula),
+            "DEPTHS": tuple(part.shape[1] for part in weights),
+            "CHUNKS": chunks,
+        }
+        keywords |= {
+            "ROWS": rows,
+            "COLUMNS": columns,
+            "DEPTH": depth,
+            "PIXEL_STEP": pixel_step,
+            "LANES": lanes,
+            **self.tuning,
+        }
+
+        def run(target: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+            arguments = tuple(inputs), tuple(each.stride(0) for each in inputs), *fixed
+            return self._over(layer.size, conv_kernels.float_conv, target, *arguments, blocks=blocks, **keywords)
+
+        return run

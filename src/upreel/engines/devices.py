@@ -1,0 +1,48 @@
+"""Finds the devices that a job may use, without loading PyTorch on a machine that has no GPU."""
+
+import ctypes
+import os
+import sys
+from functools import cache
+from importlib.metadata import version
+from importlib.util import find_spec
+
+from upreel.errors import Refused
+
+CPU = ("cpu",)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def gpu_count() -> int:
+    """What NVIDIA's driver reports, which respects `CUDA_VISIBLE_DEVICES`."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int(0)
+    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
+
+
+def gpus_named(device: str) -> tuple[str, ...]:
+    """For `auto`, `cuda`, or a list such as `cuda:0,1`. Only `auto` may find none."""
+    numbers = device.partition(":")[2]
+    wanted = list(dict.fromkeys(map(int, numbers.split(",")))) if numbers else range(gpu_count())
+    if device != "auto" and max(wanted, default=0) >= gpu_count():
+        raise Refused(f"--device {device} cannot be used: NVIDIA's driver reports {gpu_count()} GPUs")
+    return tuple(f"cuda:{number}" for number in wanted)
+
+
+def hardware(devices: tuple[str, ...]) -> str:
+    """What a measurement on these devices depends on."""
+    if devices == CPU:
+        from upreel.engines.native.isa import host_isa
+
+        return f"{host_isa().name} {version('llvmlite')}"
+    import torch
+
+    triton = version("triton") if find_spec("triton") else ""
+    return f"{[torch.cuda.get_device_name(device) for device in devices]} {torch.__version__} {triton}"

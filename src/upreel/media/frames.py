@@ -1,0 +1,86 @@
+"""PyAV's frames as formats and planes, and back."""
+
+import re
+from dataclasses import replace
+from typing import Literal
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.media.filters import filtered
+from upreel.media.formats import BT601, BT709, BT2020, FULL, LIMITED, RGB, UNSPECIFIED, Colour, PictureFormat, is_hd
+
+_PLANAR = re.compile(r"(yuv[aj]?4[0-4][0-4]p|gbra?p|gray)(\d+le)?")
+
+
+def planar_name(pixel_format: str) -> str:
+    """The planar, little-endian format that holds every value of another."""
+    if _PLANAR.fullmatch(pixel_format):
+        return pixel_format
+    layout = av.VideoFormat(pixel_format, 16, 16)
+    bits = max(component.bits for component in layout.components)
+    depth = "" if bits <= 8 else "10le" if bits <= 10 else "16le"
+    alpha = "a" * (layout.has_palette or len(layout.components) in (2, 4))
+    if layout.is_rgb or layout.has_palette or len(layout.components) == 2 or "xyz" in pixel_format:
+        return f"gbr{alpha}p{depth}"
+    if len(layout.components) == 1:
+        return f"gray{depth}"
+    factors = 16 // layout.chroma_height(), 16 // layout.chroma_width()
+    return f"yuv{alpha}{ {(2, 2): '420', (1, 2): '422'}.get(factors, '444') }p{depth}"
+
+
+def as_planar(frame: av.VideoFrame) -> av.VideoFrame:
+    """The same samples in planes that NumPy can view."""
+    frame = frame.reformat(format=planar_name(frame.format.name), interpolation="POINT")
+    is_bottom_up = frame.planes[0].line_size < 0
+    return next(filtered([frame], [("copy", "")])) if is_bottom_up else frame
+
+
+def layout_of(pixel_format: str, width: int, height: int, colour: Colour) -> PictureFormat:
+    layout = av.VideoFormat(planar_name(pixel_format), 16, 16)
+    count = len(layout.components)
+    family: Literal["yuv", "rgb", "gray"] = "rgb" if layout.is_rgb else "gray" if count == 1 else "yuv"
+    factors = 16 // layout.chroma_height(), 16 // layout.chroma_width()
+    return PictureFormat(width, height, family, layout.components[0].bits, colour, factors, has_alpha=count == 4)
+
+
+def format_of(frame: av.VideoFrame, location: str = "left") -> PictureFormat:
+    """A frame's format. What it leaves untagged is read as players read it: BT.601 below HD, BT.709 from HD up."""
+    layout = layout_of(frame.format.name, frame.width, frame.height, Colour())
+    is_jpeg = frame.format.name.startswith("yuvj")
+    matrix, tagged_range = int(frame.colorspace), int(frame.color_range)
+    if layout.family == "rgb":
+        matrix = RGB
+    elif matrix in (RGB, UNSPECIFIED, 3):
+        is_wide = frame.color_primaries == BT2020
+        matrix = BT2020 if is_wide else BT709 if is_hd(frame.width, frame.height) else BT601
+    is_full = (
+        tagged_range == FULL or is_jpeg or layout.family == "rgb" or (layout.family == "gray" and not tagged_range)
+    )
+    primaries, transfer = (
+        UNSPECIFIED if tag in (0, 3) else int(tag) for tag in (frame.color_primaries, frame.color_trc)
+    )
+    return replace(layout, colour=Colour(matrix, is_full, primaries, transfer)).sited(location)
+
+
+def planes_of(frame: av.VideoFrame) -> list[NDArray]:
+    """Views of a planar frame's memory, in `PictureFormat`'s order."""
+    dtype = np.dtype(np.uint8 if frame.format.components[0].bits <= 8 else "<u2")
+    planes = []
+    for component in frame.format.components:
+        plane = frame.planes[component.plane]
+        planes.append(np.ndarray((plane.height, plane.width), dtype, plane, strides=(plane.line_size, dtype.itemsize)))  # type: ignore[arg-type]
+    return planes
+
+
+def new_frame(layout: PictureFormat) -> av.VideoFrame:
+    """A tagged frame whose samples are not yet set."""
+    frame = av.VideoFrame(layout.width, layout.height, layout.pixel_format)
+    tag(frame, layout.colour)
+    return frame
+
+
+def tag(target: av.VideoFrame | av.VideoCodecContext, colour: Colour) -> None:
+    target.colorspace, target.color_range = colour.matrix, FULL if colour.is_full_range else LIMITED
+    target.color_primaries, target.color_trc = colour.primaries, colour.transfer

@@ -1,0 +1,253 @@
+"""The GPU engines, on a CPU: Triton's kernels run in its interpreter, and are compiled for GPUs that are not here."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import upreel
+from tests import clips
+from tests.engines.pictures import INTEGER, picture_program, planes_for, standard, yuv
+from tests.networks import LOWERED, compact, decibels, loaded, saved
+from upreel.engines import backend as backends
+from upreel.engines import choice
+from upreel.engines.backend import Backend
+from upreel.engines.base import Spread
+from upreel.engines.calibration import quantised
+from upreel.engines.compose import Treatment, compose
+from upreel.engines.cuda.parts import peak_bytes
+from upreel.engines.cuda.torch_engine import TorchEngine
+from upreel.engines.gate import Gate
+from upreel.engines.reference import ReferenceEngine
+from upreel.media import hardware
+from upreel.models.layers import QuantisedConv
+from upreel.models.program import WHOLE, grid
+
+pytest.importorskip("triton")
+ROOT = Path(__file__).parents[2]
+SHARED_BYTES = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10}  # the most that one block may have
+EXACT = {"scale": 2, "codec": "ffv1", "overwrite": True}
+
+
+def flat(planes):
+    return np.concatenate([plane.ravel() for plane in planes])
+
+
+@pytest.mark.parametrize("engine", ["triton", "torch"])
+@pytest.mark.parametrize("name", INTEGER)
+def test_int8_gives_the_bytes_of_the_cpu(engine, name):
+    program, planes = picture_program(name)
+    np.testing.assert_array_equal(
+        flat(Backend(engine, "int8").build(program)(*planes)), flat(ReferenceEngine(program)(*planes))
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"), [*((name, "fp32") for name in LOWERED), ("compact", "fp16"), ("span", "fp16")]
+)
+def test_triton_agrees_with_the_reference(name, precision):
+    program, planes = picture_program(name, 5, 11)
+    result = Backend("triton", precision).build(program)(*planes)
+    assert decibels(flat(result), flat(ReferenceEngine(program)(*planes)), 65535) > {"fp32": 90, "fp16": 60}[precision]
+
+
+@pytest.mark.parametrize("tuning", [1, 2])
+def test_rows_longer_than_a_block_are_right_in_every_tuning(tuning):
+    program, planes = picture_program("extreme x3", 2, 261)
+    result = Backend("triton", "int8", tuning=tuning).build(program)(*planes)
+    np.testing.assert_array_equal(flat(result), flat(ReferenceEngine(program)(*planes)))
+
+
+@pytest.mark.parametrize(
+    ("engine", "name"), [("triton", "extreme x3"), ("triton", "compact"), *(("torch", name) for name in LOWERED)]
+)
+def test_tiles_give_the_whole(engine, name):
+    program, planes = picture_program(name, *((7, 13) if engine == "triton" else (61, 75)))
+    built = Backend(engine, "fp32").build(program)
+    whole = built(*planes)
+    tiled = [np.zeros_like(plane) for plane in whole]
+    for tile in grid(2, 2):
+        built.run(planes, tiled, tile)
+    assert abs(flat(tiled).astype(int) - flat(whole)).max() <= (0 if name in INTEGER else 4)
+
+
+def test_a_frame_is_fitted_to_free_memory_beforehand(monkeypatch):
+    program, planes = picture_program("standard", 200, 40)
+    monkeypatch.setattr(TorchEngine, "free_bytes", lambda _: peak_bytes(program, WHOLE, "int8"))
+    engine = TorchEngine(program, "int8", "cpu")
+    assert engine.bands == 4
+    np.testing.assert_array_equal(flat(engine(*planes)), flat(ReferenceEngine(program)(*planes)))
+
+
+def test_running_out_of_memory_halves_the_tiles_and_loses_no_frame(monkeypatch):
+    clips.simple(seconds=0.25)
+    upreel.upscale("in.mp4", "cpu.mkv", **EXACT)
+    real, limit = TorchEngine.launches, 50
+
+    def launches(self, regions):
+        if max(len(rows) for rows, _ in regions.values()) > limit:
+            raise torch.OutOfMemoryError
+        return real(self, regions)
+
+    monkeypatch.setattr(TorchEngine, "launches", launches)
+    assert upreel.upscale("in.mp4", "gpu.mkv", engine="torch", **EXACT).engine == "torch"
+    assert clips.frames("gpu.mkv") == clips.frames("cpu.mkv")
+    limit = 1
+    with pytest.raises(upreel.UpreelError, match="too little free memory"):
+        upreel.upscale("in.mp4", "gpu.mkv", engine="torch", **EXACT)
+
+
+def test_frames_are_spread_over_devices():
+    program, planes = picture_program("standard")
+    engines = [TorchEngine(program, "int8", "cpu") for _ in range(2)]
+    spread = Spread(engines, 2)
+    assert np.array_equal(flat(spread(*planes)), flat(spread(*planes)))
+    assert all(engine._idle for engine in engines)
+
+
+def test_the_command_runs_triton_in_its_interpreter():
+    clips.ffmpeg("-f lavfi -i testsrc2=s=32x16:d=0.04 -vf crop=16:4 -c:v ffv1", "in.mkv")
+    arguments = "upscale", "in.mkv", "--scale", 2, "--codec", "ffv1", "--device", "cpu", "--engine"
+    assert json.loads(clips.cli(*arguments, "triton", "-o", "a.mkv", "--json").stdout)["engine"] == "triton"
+    clips.cli(*arguments, "native", "-o", "b.mkv")
+    assert clips.frames("a.mkv") == clips.frames("b.mkv")
+    assert b"TRITON_INTERPRET=1" in clips.cli(*arguments, "triton", env=os.environ | {"TRITON_INTERPRET": "0"}).stderr
+
+
+def test_int8_for_a_float_model_is_calibrated_and_spares_what_suffers_most():
+    treatment, layout = Treatment(loaded(compact(32, depth=5)), locks_colour=False), yuv(14, 6)
+    gate = Gate(treatment, [(layout, planes_for(layout))])
+    backend = gate.calibrated(Backend("triton", "int8"))
+    program = quantised(compose(layout, yuv(28, 12, 16), treatment, fused=True, is_grey=False).main, backend.steps)
+    assert 4 <= sum(isinstance(layer, QuantisedConv) for layer in program.layers) <= 5
+    assert 45 < gate.fidelity(backend) < gate.fidelity(Backend("triton", "fp16"))
+    result, wanted = (
+        flat(engine(*planes_for(layout)))
+        for engine in (Backend("triton", "int8").build(program), ReferenceEngine(program))
+    )
+    assert decibels(result, wanted, 65535) > 55
+
+
+def test_the_gate_catches_an_overflow_in_fp16():
+    proto = compact(16, depth=1)
+    first, _, _, second = proto.graph.initializer[:4]
+    for tensor, factor in ((first, 1e6), (second, 1e-6)):
+        tensor.raw_data = (np.frombuffer(tensor.raw_data, np.float32) * np.float32(factor)).tobytes()
+    gate = Gate(Treatment(loaded(proto)), [(yuv(14, 6), planes_for(yuv(14, 6)))])
+    assert gate.fidelity(Backend("torch", "fp16")) < 30
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    """The CPU, as a device that is raced like a GPU. This tests the choosing, not any speed."""
+    monkeypatch.setattr(Backend, "is_on_gpu", True)
+
+
+def race(model, seconds, monkeypatch, contenders, size=(14, 6)):
+    monkeypatch.setattr(choice, "_seconds", lambda backend, *_: seconds[backend.engine, backend.precision])
+    layout = yuv(*size)
+    gate = Gate(Treatment(model), [(layout, planes_for(layout))])
+    return choice.choose([Backend(*each) for each in contenders], gate, layout, layout)
+
+
+def test_the_race_takes_the_fastest_that_is_right(pretend_gpu, monkeypatch):
+    seconds = {("triton", "fp16"): 3, ("torch", "fp16"): 2, ("torch", "fp32"): 1, ("onnxruntime", "fp16"): 4}
+    won = race(loaded(compact(8, depth=0)), seconds, monkeypatch, list(seconds))
+    assert (won.backend.engine, won.backend.precision, won.notes) == ("torch", "fp16", [])
+
+
+@pytest.mark.parametrize(("fault", "reason"), [("wrong", "results are wrong"), ("crash", "no such instruction")])
+def test_a_faulty_kernel_loses_the_race_and_is_reported(pretend_gpu, monkeypatch, fault, reason):
+    def launches(self, regions):
+        if fault == "crash":
+            raise RuntimeError("no such instruction")
+        found, last = TorchEngine.launches(self, regions), self.program.outputs[0]
+        return found | {last: found[last]._replace(run=lambda *inputs: [found[last].run(*inputs)[0] ^ 1])}
+
+    monkeypatch.setattr("upreel.engines.cuda.triton_engine.TritonEngine.launches", launches)
+    monkeypatch.setattr("upreel.engines.cuda.triton_engine.TritonEngine.function_of", TorchEngine.function_of)
+    monkeypatch.setenv("UPREEL_CACHE", "cache")
+    seconds = {("triton", "int8"): 1, ("torch", "int8"): 2}
+    won = race(standard(), seconds, monkeypatch, list(seconds), (16, 4))
+    assert won.backend.engine == "torch"
+    assert reason in won.notes[0]
+    with pytest.raises(upreel.Refused, match=reason):
+        race(standard(), seconds, monkeypatch, [("triton", "int8")], (16, 4))
+
+
+def test_a_gpu_that_pytorch_cannot_use_is_passed_over_by_auto_and_refused_by_name(monkeypatch):
+    monkeypatch.setattr(backends, "gpus_named", lambda _: ("cuda:0",))
+    clips.simple(seconds=0.1)
+    report = upreel.upscale("in.mp4", scale=2)
+    assert (report.engine, report.devices) == ("native", ["cpu"])
+    assert "the GPU is not used" in report.notes[0]
+    with pytest.raises(upreel.Refused, match="cannot use this GPU"):
+        upreel.upscale("in.mp4", scale=3, device="cuda")
+
+
+def test_codecs_stay_in_software_when_the_hardware_does_not_open(pretend_gpu, monkeypatch):
+    monkeypatch.setattr("upreel.jobs.plan.usable_cores", lambda: 12)
+    report = upreel.upscale(clips.simple(seconds=2), "out.mp4", scale=2, engine="torch", chunk_seconds=0.3)
+    assert (report.decoder, report.encoder, report.workers) == ("software", "libx264", 3)
+    clips.assert_same_pictures("in.mp4", "out.mp4")
+
+
+def test_an_encoder_that_opens_is_used_unless_it_would_lose_something(pretend_gpu, monkeypatch):
+    """x264 stands in for NVENC, for HEVC, so that the report shows which was chosen."""
+    monkeypatch.setattr(hardware, "ENCODERS", {"hevc": "libx264"})
+    monkeypatch.setattr(hardware, "OPTIONS", {"preset": "ultrafast"})
+    monkeypatch.setattr(hardware, "PIXEL_FORMATS", {"yuv420p10le": "yuv420p10le"})
+    hevc = f"{clips.pattern(0.1)} -pix_fmt yuv420p10le -c:v libx265 -x265-params log-level=0"
+    clips.ffmpeg(hevc, "plain.mkv"), clips.ffmpeg(f"{hevc}:max-cll=1000,400", "hdr.mkv")
+    runs = [("plain.mkv", {}), ("hdr.mkv", {}), ("plain.mkv", {"crf": 20})]
+    encoders = [
+        upreel.upscale(name, "o.mkv", scale=2, engine="torch", overwrite=True, **more).encoder for name, more in runs
+    ]
+    assert encoders == ["libx264", "libx265", "libx265"]
+
+
+def test_the_race_is_timed_once(pretend_gpu, monkeypatch):
+    arguments = Backend("torch", "fp32"), Treatment(loaded(compact(8, depth=0))), yuv(20, 10), yuv(40, 20)
+    seconds = choice._seconds(*arguments)
+    monkeypatch.delattr(Backend, "build")
+    assert choice._seconds(*arguments) == seconds > 0
+    with pytest.raises(AttributeError):
+        choice._seconds(replace(arguments[0], precision="fp16"), *arguments[1:])
+
+
+@pytest.mark.parametrize("engine", ["torch", "onnxruntime"])
+def test_a_whole_job_matches_the_native_engines(engine):
+    clips.simple(seconds=0.2)
+    for name in (engine, "native"):
+        upreel.upscale("in.mp4", f"{name}.mkv", model=saved(compact()), engine=name, precision="fp32", **EXACT)
+    assert abs(np.array(clips.lumas(f"{engine}.mkv"), int) - clips.lumas("native.mkv")).max() <= 1
+
+
+@pytest.mark.parametrize("architecture", SHARED_BYTES)
+def test_every_kernel_compiles_to_tensor_core_code_that_fits(architecture, tmp_path):
+    command = [sys.executable, "-m", "tests.engines.compile_for_gpus", str(architecture)]
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    kernels = list(map(json.loads, done.stdout.splitlines()))
+    assert {each["name"] for each in kernels} == {"convert", "mix", "resample", "stack", "float_conv", "integer_conv"}
+    assert [each for each in kernels if each["multiplies"] != each["has_tensor_cores"]] == []
+    assert [each for each in kernels if each["spilled"] or each["shared"] > SHARED_BYTES[architecture]] == []
+
+
+def test_the_gpu_benchmark_rehearses_with_only_its_four_libraries():
+    block = (
+        "import sys; sys.modules.update(dict.fromkeys('av llvmlite openvino onnxruntime typer platformdirs'.split()))"
+    )
+    script = (
+        f"{block}; import runpy; sys.argv[1:] = ['--rehearse']; runpy.run_module('benchmarks.gpu', run_name='__main__')"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert "against PyTorch eager" in done.stdout
