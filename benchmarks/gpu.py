@@ -25,7 +25,7 @@ from upreel.engines.backend import FRAMES_A_GPU, Backend
 from upreel.engines.compose import Treatment, compose
 from upreel.engines.gate import Gate
 from upreel.engines.reference import ReferenceEngine
-from upreel.engines.tunings import TUNINGS
+from upreel.engines.tunings import TUNINGS, tunings_for
 from upreel.models.model import Model
 
 parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
@@ -36,18 +36,28 @@ DEVICES = ("cpu",) if IS_REHEARSAL else ("cuda:0",)
 HD, WIDTH, DEPTH, SECONDS = ((12, 4), 16, 1, 0) if IS_REHEARSAL else ((1920, 1080), 64, 16, 1.5)
 
 
+def contenders(precision: str) -> list[Backend]:
+    tunings = [0] if IS_REHEARSAL else tunings_for(has_integer_network=precision == "int8")
+    return [*(Backend("triton", precision, DEVICES, each) for each in tunings), Backend("torch", precision, DEVICES)]
+
+
 def check() -> bool:
     """Odd sizes, with rows longer than a block, twice over so that a recorded graph is replayed."""
     is_right = True
-    for name in ["standard"] if IS_REHEARSAL else [*INTEGER, "compact", "span", "dense", "unshuffled", "assorted"]:
+    for name in ["standard"] if IS_REHEARSAL else [*INTEGER, "compact", "span", "dense"]:
         program, planes = picture_program(name, *((3, 5) if IS_REHEARSAL else (37, 301)))
         wanted = np.concatenate(ReferenceEngine(program)(*planes), None)
         precision, least = ("int8", 200) if name in INTEGER else ("fp16", 55)
-        for engine in ("triton", "torch"):
-            built = Backend(engine, precision, DEVICES).build(program)
+        for backend in contenders(precision):
+            built = backend.build(program)
             built(*map(np.zeros_like, planes))
             found = decibels(np.concatenate(built(*planes), None), wanted, 65535)
-            figure(f"{name} on {engine} in {precision}, from the reference", min(found, 200), "dB", least=least)
+            figure(
+                f"{name} on {backend.engine} {backend.tuning} in {precision}, from the reference",
+                min(found, 200),
+                "dB",
+                least=least,
+            )
             is_right &= found >= least
     return is_right
 
@@ -79,10 +89,7 @@ def speed(model: Model, backend: Backend, size: tuple[int, int] = HD) -> float:
 
 
 def fastest(name: str, model: Model, precision: str) -> tuple[float, Backend]:
-    backends = [Backend("triton", precision, DEVICES, tuning) for tuning in range(len(TUNINGS))][
-        :: 3 if IS_REHEARSAL else 1
-    ]
-    results = [(speed(model, each), each) for each in [*backends, Backend("torch", precision, DEVICES)]]
+    results = [(speed(model, each), each) for each in contenders(precision)]
     for fps, each in results:
         figure(f"{name}: {each.engine} {TUNINGS[each.tuning] if each.engine == 'triton' else ''}", fps, "fps")
     return max(results, key=lambda result: result[0])

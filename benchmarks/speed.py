@@ -22,7 +22,7 @@ OUTSIDE = {  # with the planes it takes, the target against tuned vs-mlrt, and f
     "SPAN": ("2xNomosUni_span_multijpg_fp32_opset17.onnx", "rgb", 2, 8),
     "SuperUltraCompact": ("2x_AnimeJaNai_HD_V3_SuperUltraCompact.onnx", "rgb", 2, 48),
     "ArtCNN": ("ArtCNN_R8F64.onnx", "luma", 2, 6),
-    "Real-CUGAN": ("bilibili_pro_conservative_x2_fp16_op17.onnx", "rgb", 0.95, 4),
+    "Real-CUGAN": ("bilibili_pro_conservative_x2_fp16_op17.onnx", "rgb", 0.95, 8),
 }
 
 

@@ -37,7 +37,7 @@ class Compiling(TritonEngine):
         facts = {
             "name": compiled.name,
             "keywords": str(keywords),
-            "multiplies": bool(keywords.get("DEPTHS")) or keywords.get("INPUTS", 1) > 1,
+            "multiplies": bool(keywords.get("DEPTHS")) or keywords.get("INPUTS", keywords.get("CHANNELS", 1)) > 1,
             "has_tensor_cores": bool(re.search(r"\b(wg)?mma\.", compiled.asm["ptx"])),
             "shared": compiled.metadata.shared,
             "spilled": sum(map(int, re.findall(r"(?:STACK|LOCAL):(\d+)", usage))),

@@ -14,7 +14,7 @@ import torch
 import upreel
 from tests import clips
 from tests.engines.pictures import INTEGER, picture_program, planes_for, standard, yuv
-from tests.networks import LOWERED, compact, decibels, loaded, saved
+from tests.networks import LOWERED, compact, decibels, integer_net, loaded, saved
 from upreel.engines import backend as backends
 from upreel.engines import choice
 from upreel.engines.backend import Backend
@@ -26,8 +26,10 @@ from upreel.engines.cuda.torch_engine import TorchEngine
 from upreel.engines.gate import Gate
 from upreel.engines.reference import ReferenceEngine
 from upreel.media import hardware
+from upreel.models import layers
 from upreel.models.layers import QuantisedConv
-from upreel.models.program import WHOLE, grid
+from upreel.models.program import WHOLE, Program, grid
+from upreel.models.quantised import to_onnx
 
 pytest.importorskip("triton")
 ROOT = Path(__file__).parents[2]
@@ -57,7 +59,17 @@ def test_triton_agrees_with_the_reference(name, precision):
     assert decibels(flat(result), flat(ReferenceEngine(program)(*planes)), 65535) > {"fp32": 90, "fp16": 60}[precision]
 
 
-@pytest.mark.parametrize("tuning", [1, 2])
+def test_chained_layers_give_the_same_bytes_across_their_tiles():
+    model = loaded(to_onnx(integer_net(np.random.default_rng(0), width=12, depth=3)))
+    source = layers.Source((), (25, 127), np.uint8)
+    (result,) = model.apply([layers.Unpack((source,), source.size, 8)], fused=True)
+    program, plane = Program.between([source], [result.inputs[1]]), planes_for(yuv(127, 25))[0]
+    engine = Backend("triton", "int8", tuning=3).build(program)
+    assert len(engine._plan(WHOLE)) == len(program.layers) - 2
+    np.testing.assert_array_equal(engine(plane), ReferenceEngine(program)(plane))
+
+
+@pytest.mark.parametrize("tuning", [1, 2, 3])
 def test_rows_longer_than_a_block_are_right_in_every_tuning(tuning):
     program, planes = picture_program("extreme x3", 2, 261)
     result = Backend("triton", "int8", tuning=tuning).build(program)(*planes)
@@ -236,7 +248,15 @@ def test_every_kernel_compiles_to_tensor_core_code_that_fits(architecture, tmp_p
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     kernels = list(map(json.loads, done.stdout.splitlines()))
-    assert {each["name"] for each in kernels} == {"convert", "mix", "resample", "stack", "float_conv", "integer_conv"}
+    assert {each["name"] for each in kernels} == {
+        "convert",
+        "mix",
+        "resample",
+        "stack",
+        "float_conv",
+        "integer_conv",
+        "integer_chain",
+    }
     assert [each for each in kernels if each["multiplies"] != each["has_tensor_cores"]] == []
     assert [each for each in kernels if each["spilled"] or each["shared"] > SHARED_BYTES[architecture]] == []
 

@@ -8,7 +8,7 @@ from upreel.engines.base import Engine, Spread, Staged
 from upreel.engines.calibration import Steps, quantised
 from upreel.engines.compose import Treatment
 from upreel.engines.devices import CPU, gpus_named
-from upreel.engines.tunings import TUNINGS
+from upreel.engines.tunings import tunings_for
 from upreel.errors import Refused, import_extra
 from upreel.models.layers import Channel, Graph
 from upreel.models.program import Program
@@ -84,7 +84,11 @@ def candidates(treatment: Treatment, engine: str, precision: str, device: str) -
                 continue
             if precision not in ("auto", *offered):
                 reasons[f"the {name} engine runs this model here in {' or '.join(offered)}, not {precision}"] = None
-            tunings = range(len(TUNINGS) if name == "triton" and devices != CPU else 1)
+            tunings = (
+                tunings_for(has_integer_network=not treatment.float_models)
+                if name == "triton" and devices != CPU
+                else [0]
+            )
             found += [
                 Backend(name, each, devices, n) for each in offered if precision in ("auto", each) for n in tunings
             ]

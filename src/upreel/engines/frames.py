@@ -2,6 +2,7 @@
 
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -35,7 +36,7 @@ class Pending:
     picture: Picture
     frame: av.VideoFrame
     work: Sequence[Future]
-    is_repeat: bool = False
+    original: "Pending | None" = None  # of a repeat, which keeps their frame from being used again
 
     def collect(self) -> av.VideoFrame:
         for future in self.work:
@@ -53,6 +54,7 @@ class FrameUpscaler:
     """Turns pictures of any format into frames of `target`. Use it as a context manager, which stops its threads.
 
     `is_streaming` says that other frames will be there to keep threads busy, so that one need not be split at a cost.
+    With `recycles`, a frame lasts only as long as its `Pending`, which keeps the heap from fragmenting.
     """
 
     def __init__(
@@ -64,10 +66,12 @@ class FrameUpscaler:
         threads: int,
         *,
         is_streaming: bool,
+        recycles: bool = False,
     ) -> None:
         self.treatment, self.backend, self.framing, self.target = treatment, backend, framing, target
         threads = FRAMES_A_GPU * len(backend.devices) if backend.is_on_gpu else threads
         self.threads, self.is_streaming = threads, is_streaming
+        self.recycles, self._spare = recycles, list[av.VideoFrame]()
         self.busy_seconds = 0.0
         self.frames_at_once = threads
         self._pool = ThreadPoolExecutor(threads, "upscale")
@@ -113,7 +117,7 @@ class FrameUpscaler:
             if middle.time < span[0]:
                 continue
             if reuse and last and all(map(_are_equal, window, last[0])):
-                last = window, replace(last[1], picture=middle, is_repeat=True)
+                last = window, replace(last[1], picture=middle, original=last[1].original or last[1])
             else:
                 last = window, self._start(window, prepared)
             yield last[1]
@@ -123,7 +127,9 @@ class FrameUpscaler:
         if not (self.target.has_alpha or self.framing.drops_alpha or picture.is_opaque):
             raise Refused("the source turns transparent part-way, which this output cannot hold: use --codec prores")
         source, planes = self.framing.cropped(picture)
-        frame = new_frame(self.target)
+        with self._lock:
+            frame = self._spare.pop() if self._spare else new_frame(self.target)
+        frame.make_writable()  # an encoder may still hold a spare frame's memory
         inner, outputs = _inside(self.target, planes_of(frame), self.framing.placement(picture))
         is_grey = bool(self.treatment.float_models) and self.treatment.locks_colour and _is_grey(source, planes)
         with self._building:
@@ -135,7 +141,14 @@ class FrameUpscaler:
                 prepared.append((neighbour, runner.front(*self.framing.cropped(neighbour)[1])))
             inputs += next(results for known, results in prepared if known is neighbour)
         work = [self._pool.submit(self._timed, runner.main, [*inputs, *planes], outputs, tile) for tile in runner.tiles]
-        return Pending(picture, frame, work)
+        pending = Pending(picture, frame, work)
+        if self.recycles:
+            weakref.finalize(pending, self._recycle, frame, work)
+        return pending
+
+    def _recycle(self, frame: av.VideoFrame, work: Sequence[Future]) -> None:
+        if all(future.done() for future in work):
+            self._spare.append(frame)
 
 
 def _inside(

@@ -1,7 +1,21 @@
-"""The ways to launch a Triton convolution. They are raced on the device, and the fastest is remembered."""
+"""The ways to launch Triton's convolutions. They are raced on the device, and the fastest is remembered."""
 
-TUNINGS = (  # BLOCK is pixels
-    {"BLOCK": 128, "num_warps": 8, "num_stages": 3},
-    {"BLOCK": 64, "num_warps": 4, "num_stages": 3},
-    {"BLOCK": 128, "num_warps": 4, "num_stages": 2},
-)
+from typing import NamedTuple
+
+
+class Tuning(NamedTuple):
+    pixels: int  # of a row, for one program
+    warps: int
+    stages: int  # of loads in flight
+    chained_rows: int = 0  # if set, an int8 network's inner layers share a launch, in tiles of this many rows
+
+    @property
+    def keywords(self) -> dict[str, int]:
+        return {"BLOCK": self.pixels, "num_warps": self.warps, "num_stages": self.stages}
+
+
+TUNINGS = (Tuning(128, 8, 3), Tuning(64, 4, 3), Tuning(128, 4, 2), Tuning(128, 4, 3, chained_rows=24))
+
+
+def tunings_for(*, has_integer_network: bool) -> list[int]:
+    return [number for number, tuning in enumerate(TUNINGS) if has_integer_network or not tuning.chained_rows]

@@ -40,7 +40,7 @@ class Tally:
             raise CancelledError
         with self._lock:
             self.frames += 1
-            self.repeats += pending.is_repeat
+            self.repeats += pending.original is not None
             self.damaged += pending.picture.damaged
             self.advance()
 
@@ -50,7 +50,13 @@ def upscaler_for(plan: Plan, tally: Tally) -> Iterator[FrameUpscaler]:
     delivery, threads = plan.delivery, usable_cores()
     is_streaming = plan.frames is None or plan.frames >= 2 * threads
     with FrameUpscaler(
-        plan.treatment, plan.backend, delivery.framing, delivery.encoding.format, threads, is_streaming=is_streaming
+        plan.treatment,
+        plan.backend,
+        delivery.framing,
+        delivery.encoding.format,
+        threads,
+        is_streaming=is_streaming,
+        recycles=True,
     ) as upscaler:
         yield upscaler
     tally.upscale_seconds += upscaler.busy_seconds
@@ -128,13 +134,13 @@ def write_y4m(plan: Plan, file: BinaryIO, tally: Tally, *, reuse: bool) -> int:
     span = plan.chunks[0].start, plan.chunks[-1].stop
     with upscaler_for(plan, tally) as upscaler, upscaled(plan, upscaler, span, tally, reuse=reuse) as frames:
         for pending in frames:
-            frame = pending.collect()
+            pending.collect()
             first = pending.picture.time if first is None else first
             due = int((pending.picture.time - first) * encoding.rate / plan.source.clock + 0.25)
             with tally.encode.running():
-                for each in [*[previous] * (due - written), frame]:
-                    y4m.write_frame(file, each or frame)
+                for each in [*[previous or pending] * (due - written), pending]:
+                    y4m.write_frame(file, each.frame)
                     written += 1
-            previous = frame
+            previous = pending
             tally.count(pending)
     return written - tally.frames

@@ -131,6 +131,16 @@ def float_conv(
 
 
 @triton.jit
+def _rescaled(total: Value, bias: Pointer, multipliers: Pointer, outputs: Value) -> Value:
+    return rounded((total + tl.load(bias + outputs)[None, :]).to(tl.float32) * tl.load(multipliers + outputs)[None, :])
+
+
+@triton.jit
+def _to_bytes(values: Value) -> Value:
+    return (tl.minimum(tl.maximum(values, 0), 255) - BYTE_OFFSET).to(tl.int8)
+
+
+@triton.jit
 def integer_conv(
     target: Pointer,
     width: int,
@@ -162,8 +172,7 @@ def integer_conv(
         total = _add_products(
             total, source, stride, weights, None, y, x, y + SIDE, width + SIDE - 1, outputs, SIDE, SIDE, INPUTS, CHUNK
         )
-    total += tl.load(bias + outputs)[None, :]
-    values = rounded(total.to(tl.float32) * tl.load(multipliers + outputs)[None, :])
+    values = _rescaled(total, bias, multipliers, outputs)
     is_inside = (x < width)[:, None] & (outputs < OUTPUTS)[None, :]
     if base is not None:
         levels = tl.load(base + y * base_stride + x, x < width, 0).to(tl.int32)
@@ -172,6 +181,57 @@ def integer_conv(
         tl.store(target + offsets, to_levels(sums, 0), is_inside)
     else:
         if target.dtype.element_ty == tl.int8:
-            values = tl.minimum(tl.maximum(values, 0), 255) - BYTE_OFFSET
+            values = _to_bytes(values)
         pointers = target + y * width * OUTPUTS + (x[:, None] * OUTPUTS + outputs[None, :])
         tl.store(pointers, values.to(target.dtype.element_ty), is_inside)
+
+
+@triton.jit
+def integer_chain(
+    target: Pointer,
+    width: int,
+    height: int,
+    source: Pointer,
+    stride: int,
+    weights: Pointer,
+    bias: Pointer,
+    multipliers: Pointer,
+    scratch: Pointer,
+    LAYERS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    CHUNK: tl.constexpr,
+    LANES: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Several 3x3 layers of one width in a launch. A program takes one tile after another through all of them, between
+    two buffers of its own, which are small enough to stay in the device's cache.
+    """
+    KEPT: tl.constexpr = BLOCK - 2 * (LAYERS - 1)
+    SPAN: tl.constexpr = ROWS + 2 * (LAYERS - 1)
+    PITCH: tl.constexpr = BLOCK * CHANNELS
+    x, outputs, across = tl.arange(0, BLOCK), tl.arange(0, LANES), tl.cdiv(width, KEPT)
+    own, offsets = scratch + tl.program_id(0) * (2 * SPAN * PITCH), x[:, None] * CHANNELS + outputs[None, :]
+    for tile in range(tl.program_id(0), across * tl.cdiv(height, ROWS), tl.num_programs(0)):
+        top, left = tile // across * ROWS, tile % across * KEPT
+        for layer in tl.static_range(LAYERS):
+            taps = weights + layer * LANES * 3 * ((3 * CHANNELS + CHUNK - 1) // CHUNK * CHUNK)
+            for row in range(tl.minimum(height - top, ROWS) + 2 * (LAYERS - 1 - layer)):
+                total = tl.zeros([BLOCK, LANES], tl.int32)
+                if layer == 0:
+                    total = _add_products(
+                        total, source, stride, taps, None, top + row, left + x,
+                        height + 2 * LAYERS, width + 2 * LAYERS, outputs, 3, 3, CHANNELS, CHUNK,
+                    )  # fmt: skip
+                else:
+                    earlier = own + (layer - 1) % 2 * SPAN * PITCH
+                    total = _add_products(
+                        total, earlier, PITCH, taps, None, row, x, SPAN, BLOCK, outputs, 3, 3, CHANNELS, CHUNK
+                    )
+                values = _to_bytes(_rescaled(total, bias + layer * LANES, multipliers + layer * LANES, outputs))
+                if layer == LAYERS - 1:
+                    is_kept = ((x < KEPT) & (left + x < width))[:, None] & (outputs < CHANNELS)[None, :]
+                    tl.store(target + ((top + row) * width + left) * CHANNELS + offsets, values, is_kept)
+                else:
+                    tl.store(own + (layer % 2 * SPAN + row) * PITCH + offsets, values, (outputs < CHANNELS)[None, :])
+            tl.debug_barrier()

@@ -22,6 +22,7 @@ from upreel.models.program import Program, Region
 
 PLANE_BLOCK = 512
 MOST_LANES = 64
+LONGEST_CHAIN = 8
 
 
 def _flattened(formula: Formula) -> tuple[int, ...]:
@@ -53,6 +54,13 @@ def _runs(weights: NDArray, chunk: int, lanes: int) -> NDArray:
     return np.pad(runs, ((0, -len(runs) % lanes), (0, 0), (0, -runs.shape[2] % chunk)))
 
 
+def _integer_constants(layer: layers.IntegerConv) -> list[NDArray]:
+    """Weights, bias and multipliers."""
+    conv, lanes = layer.parameters, _lanes(layer.channels)
+    weights = _runs(conv.weights, _chunk(conv.weights.shape[1] * conv.weights.shape[3], np.dtype(np.int8)), lanes)
+    return [weights, *(padded(values, len(weights)) for values in (integer_bias(layer), conv.multipliers))]
+
+
 class TritonEngine(TorchEngine):
     """The rare shuffle that cannot join a convolution, such as repeating pixels, is left to PyTorch."""
 
@@ -75,15 +83,51 @@ class TritonEngine(TorchEngine):
 
     def launches(self, regions: Mapping[Layer, Region]) -> dict[Layer, Launch]:
         needed = [layer for layer in self.program.layers if layer in regions]
-        launches, joined = {}, set[Layer]()
+        launches, joined, chain = {}, set[Layer](), list[Any]()
         for layer in needed:
             readers = [each for each in needed if layer in each.inputs]
-            if self._can_join(layer, readers):
+            if self._can_chain(layer):
+                chain.append(layer)
+                if (
+                    len(readers) > 1
+                    or layer in self.program.outputs
+                    or not self._can_chain(readers[0])
+                    or len(chain) == LONGEST_CHAIN
+                ):
+                    launches[layer], chain = self._chained_launch(chain, regions[layer]), []
+            elif self._can_join(layer, readers):
                 joined.update(readers)
                 launches[readers[0]] = self._joined_launch(layer, readers, regions[layer])
             elif layer not in joined:
                 launches[layer] = self.launch_of(layer, regions[layer])
         return launches
+
+    def _can_chain(self, layer: Layer) -> bool:
+        is_inner = isinstance(layer, layers.IntegerConv) and not layer.is_residual and layer.channels <= MOST_LANES
+        shape = layer.channels, layer.channels, 3, 3
+        return bool(self.tuning.chained_rows) and is_inner and layer.parameters.weights.shape == shape  # type: ignore[attr-defined]
+
+    def _chained_launch(self, chain: Sequence[layers.IntegerConv], region: Region) -> Launch:
+        (rows, columns), halo, channels = region, 2 * len(chain), chain[0].channels
+        keywords = {
+            "LAYERS": len(chain),
+            "CHANNELS": channels,
+            "ROWS": self.tuning.chained_rows,
+            "LANES": _lanes(channels),
+        }
+        keywords |= {"CHUNK": _chunk(3 * channels, np.dtype(np.int8)), **self.tuning.keywords}
+        constants = [self.constant(np.stack(each)) for each in zip(*map(_integer_constants, chain))]
+        programs = 2 * torch.cuda.get_device_properties(self.device).multi_processor_count if self.is_cuda else 2
+        shape = programs, 2, self.tuning.chained_rows + halo - 2, self.tuning.pixels, channels
+
+        def run(source: Tensor) -> Sequence[Tensor]:
+            target, scratch = self.empty(chain[-1], (len(rows), len(columns))), source.new_empty(shape)
+            arguments = target, len(columns), len(rows), source, source.stride(0), *constants, scratch
+            self.start(conv_kernels.integer_chain, (programs,), *arguments, **keywords)
+            return [target]
+
+        read = range(rows.start, rows.stop + halo), range(columns.start, columns.stop + halo)
+        return Launch([(chain[0].inputs[0], read)], [(chain[-1], region)], run)
 
     def _can_join(self, layer: Layer, readers: Sequence[Layer]) -> bool:
         """Whether a layer's readers only move its values, each to one place."""
@@ -160,8 +204,7 @@ class TritonEngine(TorchEngine):
         conv, lanes = layer.parameters, _lanes(layer.channels)
         outputs, inputs, side, _ = conv.weights.shape
         chunk, blocks = _chunk(side * inputs, np.dtype(np.int8)), triton.cdiv(outputs, lanes)
-        vectors = (padded(values, blocks * lanes) for values in (integer_bias(layer), conv.multipliers))
-        constants = [self.constant(values) for values in (_runs(conv.weights, chunk, lanes), *vectors)]
+        constants = [self.constant(values) for values in _integer_constants(layer)]
         keywords = {"SIDE": side, "INPUTS": inputs, "OUTPUTS": outputs, "SCALE": scale, "CHUNK": chunk, "LANES": lanes}
         large = layer.size[0] * scale, layer.size[1] * scale
 
@@ -169,7 +212,13 @@ class TritonEngine(TorchEngine):
             target = torch.empty(large, dtype=torch.int16, device=self.device) if scale else self.empty(layer)
             arguments = source, source.stride(0), *constants, base, 0 if base is None else base.stride(0)
             return self._over(
-                layer.size, conv_kernels.integer_conv, target, *arguments, blocks=blocks, **keywords, **self.tuning
+                layer.size,
+                conv_kernels.integer_conv,
+                target,
+                *arguments,
+                blocks=blocks,
+                **keywords,
+                **self.tuning.keywords,
             )
 
         return run
@@ -210,7 +259,7 @@ class TritonEngine(TorchEngine):
             "DEPTH": depth,
             "PIXEL_STEP": pixel_step,
             "LANES": lanes,
-            **self.tuning,
+            **self.tuning.keywords,
         }
 
         def run(target: Tensor, inputs: Sequence[Tensor]) -> Tensor:
