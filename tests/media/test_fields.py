@@ -1,5 +1,6 @@
 """Interlaced video, telecined film, and the mixtures that real discs hold."""
 
+import re
 from fractions import Fraction
 from pathlib import Path
 
@@ -90,18 +91,27 @@ def test_film_mixed_with_video_is_decided_by_stretch_and_stays_in_time():
     np.testing.assert_allclose(clips.times("out.mkv")[[24, 84]], [1.001, 2.002], atol=0.001)
 
 
+def soft_pulldown(moments):
+    """An MPEG-2 stream of whole pictures, flagged to last three fields and two in turn."""
+    data = bytearray(clips.from_lumas([*map(moment, moments)], "film.m2v", NTSC, f"{INTERLACED} -bf 0").read_bytes())
+    for number, match in enumerate(re.finditer(b"\0\0\1\xb5[\x80-\x8f]", bytes(data))):
+        flags = match.start() + 7  # top_field_first and repeat_first_field, then progressive_frame
+        data[flags] = data[flags] & 0x7D | (0x82, 0x00, 0x02, 0x80)[number % 4]
+        data[flags + 1] |= 0x80
+    return data
+
+
+def test_a_disc_of_soft_pulldown_with_stretches_of_hard_pulldown_and_video():
+    film, rest = np.arange(160) / 24, stretch("film", 20, 10.07) + stretch("video", 12, 15)
+    others = woven(rest, "rest.m2v", encoding=f"{INTERLACED} -bf 0 -top 1").read_bytes()
+    Path("in.m2v").write_bytes(soft_pulldown(film) + others)
+    upreel.upscale(clips.ffmpeg("-fflags +genpts -i in.m2v -c copy", "in.vob"), "out.mkv", **PLAIN)
+    assert_shows("out.mkv", [*film, *rest])
+    np.testing.assert_allclose(np.diff(clips.times("out.mkv"))[1:175], 1001 / 24000, atol=0.0011)
+
+
 def test_soft_pulldown_plays_evenly_at_film_rate():
-    lumas = [moment(index / 24) for index in range(48)]
-    data = bytearray(clips.from_lumas(lumas, "film.m2v", NTSC, f"{INTERLACED} -bf 0").read_bytes())
-    extensions = [
-        index
-        for index in range(len(data) - 8)
-        if data[index : index + 4] == b"\0\0\1\xb5" and data[index + 4] >> 4 == 8
-    ]
-    for number, index in enumerate(extensions):  # top_field_first, repeat_first_field and progressive_frame
-        data[index + 7] = data[index + 7] & 0x7D | (0x82, 0x00, 0x02, 0x80)[number % 4]
-        data[index + 8] |= 0x80
-    Path("flagged.m2v").write_bytes(data)
+    Path("flagged.m2v").write_bytes(soft_pulldown(np.arange(48) / 24))
     for source in ("flagged.m2v", clips.ffmpeg("-fflags +genpts -i flagged.m2v -c copy", "in.vob")):
         upreel.upscale(source, "out.mkv", **PLAIN)
         assert_shows("out.mkv", [index / 24 for index in range(48)])

@@ -26,6 +26,7 @@ LEAST_PROOF = 5  # frames that must show fields before a source that is not flag
 FIELD_CODECS = ("mpeg2video", "dvvideo")  # any stretch of these may be interlaced, whatever the samples show
 FIELD_RATES = (24.9, 30.1)
 MOST_LINES = 1088
+NTSC = Fraction(30000, 1001)
 
 Mode = Literal["auto", "off", "video", "film"]
 
@@ -43,6 +44,10 @@ class Fields:
     @property
     def rate(self) -> Fraction:
         return self.frame_rate * {"progressive": Fraction(1), "video": Fraction(2), "film": Fraction(4, 5)}[self.usual]
+
+    def is_at_film_rate(self, picture: Picture, clock: int) -> bool:
+        """Whether flags in the stream have already given a frame the time of one of film."""
+        return abs(picture.duration * self.frame_rate / clock - 1.25) < 0.04
 
     @property
     def margin(self) -> int:
@@ -63,7 +68,9 @@ def plan_fields(source: Source, mode: Mode, order: str) -> Fields:
         is_flagged = is_flagged or any(picture.frame.interlaced_frame for picture in run)
         if is_flagged and len(run) > 3 and all(picture.duration * source.rate > 1.9 * source.clock for picture in run):
             packets_a_frame = 2
-    frame_rate = source.rate / packets_a_frame
+    # A disc whose film is mostly flagged for pulldown can still hold stretches of hard pulldown and of video.
+    is_soft_film = source.codec == "mpeg2video" and source.rate == NTSC * Fraction(4, 5) and not source.is_steady
+    frame_rate = NTSC if is_soft_film else source.rate / packets_a_frame
     allowed = tuple(kind for kind in Kind if kind not in FILM or 29 < frame_rate < 31)
     if order != "auto":
         allowed = tuple(kind for kind in allowed if kind is not Kind.VIDEO_OTHER_ORDER)
@@ -77,6 +84,8 @@ def plan_fields(source: Source, mode: Mode, order: str) -> Fields:
         "progressive": counts[Kind.PROGRESSIVE] + counts[Kind.SHIFTED],
     }
     is_proven = could_have_fields and counts.total() - counts[Kind.PROGRESSIVE] >= LEAST_PROOF
+    if is_soft_film:
+        return Fields("film", allowed, is_top_first, frame_rate, True)
     if not (is_flagged or is_proven):
         return Fields("progressive", allowed * (source.codec in FIELD_CODECS), is_top_first, frame_rate, True)
     usual = max(shares, key=shares.__getitem__) if counts.total() > 1 else "video" if is_flagged else "progressive"
@@ -115,6 +124,9 @@ def _judged(pictures: Iterable[Picture], fields: Fields, source: Source) -> Iter
         length, behind = blocks.count(blocks[0]), len(seen) - len(waiting)
         pairs = list(seen)[: behind + length + LOOK_AHEAD]
         _, kinds = likeliest(pairs, fields.allowed, usual, fields.is_top_first)
+        for index, picture in enumerate(islice(waiting, len(pairs) - behind), behind):
+            if fields.is_at_film_rate(picture, source.clock):
+                kinds[index] = Kind.PROGRESSIVE
         links = [*map(is_linked, [None, *kinds], kinds, pairs), False]
         for index in range(behind, behind + length):
             picture = waiting.popleft()
@@ -127,7 +139,9 @@ def _judged(pictures: Iterable[Picture], fields: Fields, source: Source) -> Iter
             seen.popleft()
 
     for picture in pictures:
-        if fields.trusts_flags and not picture.frame.interlaced_frame:
+        if (fields.trusts_flags and not picture.frame.interlaced_frame) or fields.is_at_film_rate(
+            picture, source.clock
+        ):
             seen.append(Pair(Evidence.BETWEEN_FRAMES))
         else:
             seen.append(compared(waiting[-1], picture) if waiting and len(fields.allowed) > 1 else Pair())
@@ -146,8 +160,7 @@ class _Restorer:
 
     def restored(self, neighbours: Neighbours, verdict: _Verdict) -> Iterator[Picture]:
         _, picture, _ = neighbours
-        is_flagged_film = abs(picture.duration / self.period - 1.25) < 0.04  # already at its own rate
-        frames = [(0.0, picture.frame)] if is_flagged_film else self._frames(neighbours, verdict)
+        frames = self._frames(neighbours, verdict)
         span = min(picture.duration, self.period)
         times = [picture.time + round(share * span) for share, _ in frames]
         if len(set(times)) < len(times):
