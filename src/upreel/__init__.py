@@ -9,7 +9,6 @@ if TYPE_CHECKING:
     from upreel.jobs.api import Upscaler, upscale
     from upreel.jobs.report import Report
 
-__version__ = "0.1.0"
 __all__ = ["Refused", "Report", "UpreelError", "Upscaler", "upscale"]
 
 

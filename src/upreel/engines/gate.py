@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel import __version__
 from upreel.engines.backend import Backend
 from upreel.engines.calibration import Steps, calibrate
 from upreel.engines.compose import Treatment, compose
@@ -17,6 +16,7 @@ from upreel.engines.devices import hardware
 from upreel.files import appearing, cache_folder
 from upreel.media.formats import RGB, Colour, PictureFormat
 from upreel.models.program import Program
+from upreel.version import __version__
 
 LEAST_DECIBELS = 55
 MOST_DECIBELS = 100  # about what 16-bit samples can show

@@ -11,7 +11,6 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel import __version__
 from upreel.engines.backend import Backend
 from upreel.engines.compose import Treatment
 from upreel.engines.devices import usable_cores
@@ -26,6 +25,7 @@ from upreel.media.hardware import use_hardware_decoder
 from upreel.media.progressive import Fields, plan_fields
 from upreel.media.source import FileSource, Source
 from upreel.settings import Settings
+from upreel.version import __version__
 
 CORES_AN_ENCODER = 4  # beyond this, more chunks at once use cores better than more threads on one do
 
