@@ -19,7 +19,7 @@ PER_PIXEL = {
     *("Mul", "Neg", "Pow", "PRelu", "QuantizeLinear", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Softplus"),
     *("Sqrt", "Sub", "Sum", "Tanh", "Pad", "Slice", "Split", "Shuffle", "Unshuffle"),
 }
-ALONG_AN_AXIS = {"Gather", "ReduceMax", "ReduceMean", "ReduceSum", "Reshape", "Squeeze", "Unsqueeze"}
+ALONG_AN_AXIS = {"Gather", "ReduceMax", "ReduceMean", "ReduceSum", "Reshape"}
 
 
 @dataclass(frozen=True)

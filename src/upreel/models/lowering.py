@@ -212,8 +212,6 @@ class _Lowering:
             raise NotLowerable("reshaping features")
         return Planes(value.planes, value.index.reshape(after[:-2]))
 
-    _Squeeze = _Unsqueeze = _Reshape
-
     def _taken(self, operation: Operation, value: Any, axis: int, positions: NDArray) -> Any:
         shape = self._shapes(operation)[0]
         spatial = axis % len(shape) - len(shape) + 2

@@ -55,6 +55,7 @@ def trace(model: onnx.ModelProto, shape: Shape) -> Trace:
             raise Untraceable(f"{node.op_type}: {' '.join(str(error).split())[:160]}") from error
     if tracer.trace.output not in tracer.trace.shapes:
         raise Untraceable("nothing makes its output")
+    tracer.trace.operations = _with_single_reshapes(tracer.trace.operations)
     tracer.trace.operations = _with_shuffles(tracer.trace)
     return tracer.trace
 
@@ -127,6 +128,20 @@ class _Tracer:
         evaluator = ReferenceEvaluator(node, opsets={"": self.trace.opset})
         for name, value in zip(node.output, evaluator.run(None, {name: self.trace.constants[name] for name in inputs})):
             self.define(name, value)
+
+
+def _with_single_reshapes(operations: list[Operation]) -> list[Operation]:
+    """Exporters often reach one shape in several steps."""
+    uses = Counter(name for operation in operations for name in operation.inputs)
+    result: dict[str, Operation] = {}
+    for operation in operations:
+        if operation.kind in ("Reshape", "Squeeze", "Unsqueeze"):
+            source = operation.inputs[0]
+            if source in result and result[source].kind == "Reshape" and uses[source] == 1:
+                source = result.pop(source).inputs[0]
+            operation = Operation("Reshape", (source,), operation.outputs, {})
+        result[operation.outputs[0]] = operation
+    return list(result.values())
 
 
 def _with_shuffles(traced: Trace) -> list[Operation]:
