@@ -63,9 +63,9 @@ def test_chained_layers_give_the_same_bytes_across_their_tiles():
     model = loaded(to_onnx(integer_net(np.random.default_rng(0), width=12, depth=3)))
     source = layers.Source((), (25, 127), np.uint8)
     (result,) = model.apply([layers.Unpack((source,), source.size, 8)], fused=True)
-    program, plane = Program.between([source], [result.inputs[1]]), planes_for(yuv(127, 25))[0]
+    program, plane = Program.between([source], [layers.Pack((result,), result.size, 16)]), planes_for(yuv(127, 25))[0]
     engine = Backend("triton", "int8", tuning=3).build(program)
-    assert len(engine._plan(WHOLE)) == len(program.layers) - 2
+    assert len(engine._plan(WHOLE)) == len(program.layers) - 3
     np.testing.assert_array_equal(engine(plane), ReferenceEngine(program)(plane))
 
 

@@ -23,6 +23,7 @@ from upreel.media.source import Source
 BLOCK, LOOK_BEHIND, LOOK_AHEAD = 8, 16, 12  # frames
 MARGIN = BLOCK + LOOK_BEHIND + 2
 LEAST_PROOF = 5  # frames that must show fields before a source that is not flagged is touched
+PROOF_SHARE = 0.6  # and their share of the frames that move, as fine moving detail can look combed
 FIELD_CODECS = ("mpeg2video", "dvvideo")  # any stretch of these may be interlaced, whatever the samples show
 FIELD_RATES = (24.9, 30.1)
 MOST_LINES = 1088
@@ -83,7 +84,9 @@ def plan_fields(source: Source, mode: Mode, order: str) -> Fields:
         "film": sum(counts[kind] for kind in FILM),
         "progressive": counts[Kind.PROGRESSIVE] + counts[Kind.SHIFTED],
     }
-    is_proven = could_have_fields and counts.total() - counts[Kind.PROGRESSIVE] >= LEAST_PROOF
+    moving = sum(pair.evidence is not Evidence.NONE for pairs in seen for pair in pairs)
+    with_fields = counts.total() - counts[Kind.PROGRESSIVE]
+    is_proven = could_have_fields and with_fields >= max(LEAST_PROOF, PROOF_SHARE * moving)
     if is_soft_film:
         return Fields("film", allowed, is_top_first, frame_rate, True)
     if not (is_flagged or is_proven):
