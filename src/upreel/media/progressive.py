@@ -24,6 +24,7 @@ BLOCK, LOOK_BEHIND, LOOK_AHEAD = 8, 16, 12  # frames
 MARGIN = BLOCK + LOOK_BEHIND + 2
 LEAST_PROOF = 5  # frames that must show fields before a source that is not flagged is touched
 PROOF_SHARE = 0.6  # and their share of the frames that move, as fine moving detail can look combed
+LEAST_CHANGE = 0.15  # mean 8-bit levels; a still picture's coding noise changes less, and proves nothing
 FIELD_CODECS = ("mpeg2video", "dvvideo")  # any stretch of these may be interlaced, whatever the samples show
 FIELD_RATES = (24.9, 30.1)
 MOST_LINES = 1088
@@ -75,6 +76,8 @@ def plan_fields(source: Source, mode: Mode, order: str) -> Fields:
     allowed = tuple(kind for kind in Kind if kind not in FILM or 29 < frame_rate < 31)
     if order != "auto":
         allowed = tuple(kind for kind in allowed if kind is not Kind.VIDEO_OTHER_ORDER)
+    if not is_flagged and mode == "auto":
+        seen = [[pair if pair.change > LEAST_CHANGE else Pair() for pair in pairs] for pairs in seen]
     counts, seen_order = survey(seen, allowed, is_top_first)
     is_top_first = seen_order if order == "auto" else is_top_first
     if mode != "auto":
