@@ -102,7 +102,10 @@ def swin():
 
 @pytest.mark.parametrize(
     ("make", "name", "is_fused"),
-    [(lambda: ESRGAN(in_nc=12, num_filters=16, num_blocks=1, shuffle_factor=2), "a.pth", True), (swin, "a.safetensors", False)],
+    [
+        (lambda: ESRGAN(in_nc=12, num_filters=16, num_blocks=1, shuffle_factor=2), "a.pth", True),
+        (swin, "a.safetensors", False),
+    ],
     ids=["RRDB", "SwinIR"],
 )
 def test_a_checkpoint_agrees_with_pytorch(make, name, is_fused):
