@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 from upreel.models import int8, layers
 from upreel.models.model import Model
 from upreel.models.program import Program
-from upreel.models.quantised import IntegerWeights
+from upreel.models.quantised import IntegerNetwork, IntegerWeights
 
 
 class Net:
@@ -149,17 +149,19 @@ def saved(proto, name="model.onnx"):
     return Path(name)
 
 
-def integer_net(rng, scale=2, width=8, depth=1, *, extreme=False):
+def integer_net(rng, scale=2, width=8, depth=1, *, extreme=False, window=1, unshuffle=1, colours=1):
     """Random int8 weights within the limits. Extreme ones sit on both limits with one sign."""
-    convs = [_weights(rng, rng.integers(-127, 128, (width, 1, 3, 3)), 1 / 8000, 10**6)]
-    for outputs, multiplier in [*[(width, 1 / 300)] * depth, (scale**2, 0.3)]:
+    planes = window * colours * unshuffle**2
+    convs = [_weights(rng, rng.integers(-127, 128, (width, planes, 3, 3)), 1 / 8000 / planes**0.5, 10**6)]
+    heads = [((each * unshuffle) ** 2, 0.3) for each in [scale, *[-(-scale // 2)] * (colours - 1)]]
+    for outputs, multiplier in [*[(width, 1 / 300)] * depth, *heads]:
         weights = rng.integers(-14, 15, (outputs, width, 3, 3))
         if extreme:
             weights[...] = 0
             weights[:, :, 1, :2] = int8.WEIGHT_LIMIT * rng.choice([-1, 1], (outputs, width // 2, 1)).repeat(2, 1)
         assert int8.is_safe(weights)
         convs.append(_weights(rng, weights, multiplier, 20000))
-    return convs
+    return IntegerNetwork(convs[:-colours], convs[-colours:], unshuffle)
 
 
 def _weights(rng, weights, multiplier, bias):

@@ -35,4 +35,6 @@ def picture_program(name, height=9, width=21):
 INTEGER = {
     "standard": (standard, 8, 2),
     "extreme x3": (lambda: loaded(to_onnx(integer_net(np.random.default_rng(0), 3, 12, extreme=True))), 10, 2.5),
+    "colour x4": (lambda: loaded(to_onnx(integer_net(np.random.default_rng(0), 4, colours=3))), 8, 4),
+    "unshuffled colour": (lambda: loaded(to_onnx(integer_net(np.random.default_rng(0), unshuffle=2, colours=3))), 8, 2),
 }

@@ -50,7 +50,7 @@ def assert_same(program, engine, plane, tiles=None):
 @given(size=st.tuples(sides, sides), depth=st.sampled_from([8, 10, 16]), seed=st.integers(0, 99), extreme=st.booleans())
 def test_a_network_matches_the_reference(isa, size, depth, seed, extreme):
     convs = integer_net(np.random.default_rng(seed), extreme=extreme)
-    program = program_of(size, depth, lambda luma: lower_integer(convs, luma))
+    program = program_of(size, depth, lambda luma: lower_integer(convs, [luma])[0])
     assert_same(program, NativeEngine(program, isa=isa), harsh(size, depth, seed))
 
 
@@ -58,7 +58,7 @@ def test_a_network_matches_the_reference(isa, size, depth, seed, extreme):
 @pytest.mark.parametrize(("scale", "width"), [(3, 12), (4, 32)])
 def test_other_shapes_match_the_reference(isa, scale, width):
     convs = integer_net(np.random.default_rng(1), scale, width)
-    program = program_of((19, 45), 8, lambda luma: lower_integer(convs, luma))
+    program = program_of((19, 45), 8, lambda luma: lower_integer(convs, [luma])[0])
     assert_same(program, NativeEngine(program, isa=isa), harsh((19, 45), 8, 2))
 
 

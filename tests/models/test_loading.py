@@ -232,7 +232,7 @@ def test_a_built_in_model_is_standard_onnx_and_keeps_the_limits(name):
     model, planes = load_model(name), np.rint(scenery(1, 30, 40) * 65535).astype(np.uint16)
     ours = upreel.Upscaler(name)(planes[0]) / int8.LEVELS_PER_UNIT
     unit = np.float32(planes / int8.LEVELS_PER_UNIT)
-    assert all(int8.is_safe(conv.weights) for conv in model.integer[1:])
+    assert all(int8.is_safe(conv.weights) for conv in (*model.integer.trunk[1:], *model.integer.heads))
     assert decibels(by_onnx_runtime(catalogue.built_in_path(name).read_bytes(), unit)[0], ours) > 60
     assert decibels(by_onnx_runtime(model.exported(), unit)[0], ours) > 48
     Path("exported.onnx").write_bytes(model.exported())

@@ -7,12 +7,15 @@ import torch
 from PIL import Image
 
 import upreel
-from tests.networks import decibels, scenery
+from tests.networks import decibels, loaded, scenery
+from upreel.engines.native.engine import NativeEngine
+from upreel.models import layers
 from upreel.models.loading import load_model
+from upreel.models.program import Program
 from upreel.models.quantised import to_onnx
-from upreel.training import fit
-from upreel.training.degrade import degraded_pair
+from upreel.training import fit, search
 from upreel.training.network import Network
+from upreel.training.pairs import make_pairs
 from upreel.training.recipe import Recipe
 
 RECIPE = Recipe(width=8, depth=1, steps=150, pairs=16, batch=2, rate=1e-2)
@@ -28,34 +31,72 @@ def pictures():
     return Path("pictures")
 
 
-def test_every_degraded_picture_lines_up_with_its_truth():
-    picture, rng = np.uint8(scenery(1, 150, 150)[0] * 255), np.random.default_rng(0)
-    for _ in range(80):
-        small, large = degraded_pair(picture, 2, rng, clean=False)
-        shifts = [(0, 0), (2, 0), (-2, 0), (0, 2), (0, -2)]
+@pytest.mark.parametrize("shape", [{}, {"window": 3}, {"chroma": True, "worn": True}])
+def test_every_degraded_picture_lines_up_with_its_truth(pictures, shape):
+    recipe = replace(RECIPE, pairs=60, **shape)
+    for pair in make_pairs([pictures], recipe, lambda *_: None)[0]:
+        small, shifts = pair.small[recipe.window // 2], [(0, 0), (2, 0), (-2, 0), (0, 2), (0, -2)]
         scores = [
-            decibels(np.roll(large, shift, (0, 1)).reshape(len(small), 2, -1, 2).mean((1, 3)), small)
+            decibels(np.roll(pair.large[0], shift, (0, 1)).reshape(len(small), 2, -1, 2).mean((1, 3)), small)
             for shift in shifts
         ]
         assert np.argmax(scores) == 0
 
 
-@pytest.mark.parametrize("scale", [2, 3])
-def test_the_engine_computes_what_training_simulates(scale):
+SHAPES = [
+    {},
+    {"scale": 3},
+    {"window": 3},
+    {"unshuffle": 2},
+    {"window": 3, "unshuffle": 2, "scale": 3},
+    {"chroma": True, "scale": 4},
+    {"chroma": True, "unshuffle": 2},
+]
+
+
+def quantised(shape, source):
     torch.manual_seed(0)
-    network, planes = Network(scale, 8, 2), np.rint(scenery(1, 40, 50) * 255).astype(np.uint8)
-    source = torch.from_numpy(np.pad(planes[0], network.halo, "edge"))[None, None] / 255
+    network = Network(replace(RECIPE, depth=2, **shape))
     network.quantise(source)
-    Path("m.onnx").write_bytes(to_onnx(network.integer_weights()).SerializeToString())
-    ours = upreel.Upscaler("m.onnx")(planes[0].astype(np.uint16) << 8) / 65280
-    simulated, base = network(source)[0, 0].detach().numpy(), planes[0].repeat(scale, 0).repeat(scale, 1) / 255
-    assert decibels(ours, np.where(abs(simulated - base) < 0.5 / 255, base, simulated)) > 70
+    return network, loaded(to_onnx(network.integer_network()))
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_the_engine_computes_what_training_simulates(shape):
+    recipe = replace(RECIPE, depth=2, **shape)
+    planes = np.rint(scenery(recipe.window * recipe.colours, 40, 50) * 255).astype(np.uint8)
+    network, model = quantised(shape, source := torch.from_numpy(planes)[None] / 255)
+    assert (model.facts.window, model.facts.multiple) == (recipe.window, recipe.unshuffle)
+    assert recipe.halo <= model.facts.halo <= recipe.halo + 2
+    stored = [layers.Source((), plane.shape, np.uint8) for plane in planes]
+    results = model.apply([layers.Unpack((each,), each.size, 8) for each in stored], fused=True)
+    engine = NativeEngine(Program.between(stored, [layers.Pack((each,), each.size, 16) for each in results]))
+    for ours, simulated, plane, scale in zip(
+        engine(*planes), network(source), planes[recipe.window // 2 :], recipe.scales
+    ):
+        inner = (slice(recipe.halo * scale, -recipe.halo * scale),) * 2
+        simulated, base = simulated[0, 0].detach().numpy(), plane.repeat(scale, 0).repeat(scale, 1)[inner] / 255
+        assert decibels(ours[inner] / 65280, np.where(abs(simulated - base) < 0.5 / 255, base, simulated)) > 70
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_a_trained_network_can_be_trained_further(shape):
+    recipe = replace(RECIPE, depth=2, **shape)
+    source = torch.from_numpy(scenery(recipe.window * recipe.colours, 40, 50))[None]
+    (before, model), after = quantised(shape, source), Network(recipe)
+    after.adopt(model.integer)
+    assert decibels(after(source)[0].detach().numpy(), before(source)[0].detach().numpy()) > 60
+
+
+def test_a_teacher_gives_the_targets(pictures):
+    (pair, *_), _ = make_pairs([pictures], replace(RECIPE, teacher="fast", pairs=2), lambda *_: None)
+    np.testing.assert_array_equal(pair.large[0], upreel.Upscaler("fast")(pair.small[0]))
 
 
 def test_training_learns_and_a_stopped_run_resumes_to_the_same_model(pictures, monkeypatch):
-    monkeypatch.setattr(fit, "CHECKPOINT_STEPS", 70)
+    monkeypatch.setattr(fit, "CHECKPOINT_STEPS", 35)
     labels = []
-    score = fit.train(pictures, Path("whole.onnx"), RECIPE, "cpu", lambda label, *_: labels.append(label))
+    score = fit.train([pictures], Path("whole.onnx"), RECIPE, "cpu", lambda label, *_: labels.append(label))
     assert score > float(next(label for label in labels if "dB" in label).split()[-2]) + 1
     assert load_model("whole.onnx").integer
 
@@ -64,12 +105,38 @@ def test_training_learns_and_a_stopped_run_resumes_to_the_same_model(pictures, m
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        fit.train(pictures, Path("resumed.onnx"), RECIPE, "cpu", stop)
+        fit.train([pictures], Path("resumed.onnx"), RECIPE, "cpu", stop)
     with pytest.raises(upreel.Refused, match="other options"):
-        fit.train(pictures, Path("resumed.onnx"), replace(RECIPE, rate=1), "cpu", stop)
+        fit.train([pictures], Path("resumed.onnx"), replace(RECIPE, rate=1), "cpu", stop)
     steps = []
     fit.train(
-        pictures, Path("resumed.onnx"), RECIPE, "cpu", lambda label, done, _: "dB" in label and steps.append(done)
+        [pictures], Path("resumed.onnx"), RECIPE, "cpu", lambda label, done, _: "dB" in label and steps.append(done)
     )
     assert steps[0] == 141
     assert Path("resumed.onnx").read_bytes() == Path("whole.onnx").read_bytes()
+
+
+def test_a_search_prunes_slow_shapes_resumes_and_picks_the_best_that_is_fast_enough(pictures, monkeypatch):
+    for seed in range(4):
+        Image.fromarray(np.uint8(scenery(1, 280, 280, seed)[0] * 255)).save(f"pictures/{seed}.png")
+    monkeypatch.setattr(search, "TIMING_SECONDS", 0.01)
+    real_speed = search.Search._speed
+    monkeypatch.setattr(search.Search, "_speed", lambda self, recipe: real_speed(self, recipe) and 1200 / recipe.width)
+
+    def run(trials, fps=100):
+        lines, budget = [], search.Budget(fps, (64, 48), trials, 8)
+        found = search.Search([pictures], Path("m.onnx"), RECIPE, budget, "cpu", overwrite=False)
+        return found.run(lambda *_: None, lines.append), lines, [each.user_attrs for each in found.study.trials]
+
+    run(4)
+    winner, lines, trials = run(8)
+    assert len(trials) == 8 and len(lines) <= 4
+    slow = [each for each in trials if each and each["fps"] < 50]
+    assert slow and not any("decibels" in each for each in slow)
+    best = max(
+        (each for each in trials if "decibels" in each and each["fps"] >= 100), key=lambda each: each["decibels"]
+    )
+    assert winner == replace(RECIPE, **best["shape"])
+    assert Image.open("m.png").width > 500
+    with pytest.raises(upreel.Refused, match="other options"):
+        run(8, fps=5)

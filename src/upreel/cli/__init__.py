@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from upreel.cli import looking, models, upscaling
+from upreel.cli import looking, models, training, upscaling
 from upreel.errors import as_upreel_error
 
 INTERRUPTED = 130
@@ -19,7 +19,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (upscaling.upscale, looking.preview, looking.inspect, looking.compare, upscaling.demo, models.train):
+for command in (upscaling.upscale, looking.preview, looking.inspect, looking.compare, upscaling.demo):
+    app.command()(command)
+for command in (training.train, training.search):
     app.command()(command)
 app.add_typer(models.app, name="models")
 

@@ -1,4 +1,4 @@
-"""Gives commands the fields of `Settings` as options, so that each is declared once."""
+"""Gives commands the fields of a dataclass as options, so that each is declared once."""
 
 import functools
 import inspect
@@ -12,8 +12,11 @@ from upreel.settings import CHOICES, Settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON on standard output.")]
 
-# Name: its type on the command line, the word that stands for its value, and its help.
-OPTIONS: dict[str, tuple[Any, str, str]] = {
+# For each name: its type on the command line, the word that stands for its value, and its help.
+Table = dict[str, tuple[Any, str, str]]
+Command = Callable[..., Any]
+
+OPTIONS: Table = {
     "to": (str, "1080p|4k|8k|WxH", "Fit inside this box, turned for portrait video, with square pixels. Default: 4k."),
     "scale": (float, "N", "Multiply the size instead."),
     "model": (
@@ -48,18 +51,20 @@ OPTIONS: dict[str, tuple[Any, str, str]] = {
 }
 
 
-def with_settings(*leaving_out: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Replace a command's `settings` parameter with an option for each field."""
-    defaults = {field.name: field.default for field in fields(Settings) if field.name not in leaving_out}
+def with_options(
+    kind: type, table: Table, *leaving_out: str, convert: Callable[[dict[str, Any]], Any] = dict
+) -> Callable[[Command], Command]:
+    """Replace a command's first parameter with an option for each field. It is given those that the user named."""
+    defaults = {field.name: field.default for field in fields(kind) if field.name not in leaving_out}
 
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def wrapper(**values: Any) -> Any:
             given = {name: value for name in defaults if (value := values.pop(name)) is not None}
-            return command(**values, settings=Settings(**given))
+            return command(convert(given), **values)
 
-        own = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
-        parameters = [*own, *(_parameter(name, default) for name, default in defaults.items())]
+        _, *own = inspect.signature(command).parameters.values()
+        parameters = [*own, *(_parameter(name, default, *table[name]) for name, default in defaults.items())]
         parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in parameters]
         wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
@@ -68,9 +73,12 @@ def with_settings(*leaving_out: str) -> Callable[[Callable[..., Any]], Callable[
     return decorate
 
 
-def _parameter(name: str, default: Any) -> inspect.Parameter:
-    kind, word, text = OPTIONS[name]
+def with_settings(*leaving_out: str) -> Callable[[Command], Command]:
+    return with_options(Settings, OPTIONS, *leaving_out, convert=Settings.of)
+
+
+def _parameter(name: str, default: Any, kind: Any, word: str, text: str) -> inspect.Parameter:
     word = word or "|".join(filter(None, CHOICES.get(name, ())))
+    text += f" Default: {default}." if default not in (None, ()) and kind is not bool else ""
     option = typer.Option(f"--{name.replace('_', '-')}", metavar=word or None, help=text)
-    default = None if default == () else default
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option])

@@ -37,6 +37,10 @@ class Treatment:
         return [model for model in (self.cleaner, self.model) if model and not model.integer]
 
     @property
+    def may_add_colour(self) -> bool:
+        return self.locks_colour and any(each and each.facts.channels == 3 for each in (self.cleaner, self.model))
+
+    @property
     def identity(self) -> str:
         """Changes whenever the result may."""
         digests = [model and model.digest for model in (self.cleaner, self.model)]
@@ -121,8 +125,8 @@ class _Composer:
             for _ in range(treatment.passes):
                 image = self.through(treatment.model, image, window)
             result = self.converted(image, working).planes
+            result = [result[0], *plain.planes[1:]] if is_grey else result
             if treatment.locks_colour and treatment.float_models:
-                result = [result[0], *plain.planes[1:]] if is_grey else result
                 result = [self.locked(*each, source) for each in zip(result, plain.planes, fine)]
         if treatment.strength < 1:
             result = [self.blended(*each, treatment.strength) for each in zip(result, plain.planes, fine)]
@@ -145,7 +149,11 @@ class _Composer:
         return _Image(planes, target)
 
     def prepared(self, model: Model, image: _Image) -> _Image:
-        """The planes that a model reads: RGB or luma over the whole range, or for int8 models, luma as it is."""
+        """What a model reads: RGB or luma over the whole range, or for int8 models, the video's own planes."""
+        if model.facts.channels == 3 and model.integer:
+            image = self.without_rgb(image)
+            image = self.converted(image, replace(image.format, family="yuv"))
+            return _Image([self.resized(plane, image.planes[0].grids) for plane in image.planes], image.format)
         if model.facts.channels == 3:
             return self.converted(image, replace(image.format, family="rgb", depth=16, colour=Colour(RGB, True)))
         image = self.without_rgb(image)
@@ -158,9 +166,11 @@ class _Composer:
 
     def through(self, model: Model, image: _Image, window: Sequence[Layer] = ()) -> _Image:
         given = self.prepared(model, image)
-        rows, columns = (grid.enlarged(model.facts.scale) for grid in given.planes[0].grids)
+        rows, columns = given.planes[0].grids
         results = model.apply(window or [plane.layer for plane in given.planes], fused=self.fused)
-        enlarged = _Image([_Plane(layer, (rows, columns)) for layer in results], given.format)
+        scales = [layer.size[0] // rows.samples for layer in results]
+        planes = [_Plane(layer, (rows.enlarged(by), columns.enlarged(by))) for layer, by in zip(results, scales)]
+        enlarged = _Image(planes, given.format)
         if model.facts.channels == 3:
             return enlarged
         rest = self.without_rgb(image)

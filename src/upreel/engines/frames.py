@@ -131,7 +131,7 @@ class FrameUpscaler:
             frame = self._spare.pop() if self._spare else new_frame(self.target)
         frame.make_writable()  # an encoder may still hold a spare frame's memory
         inner, outputs = _inside(self.target, planes_of(frame), self.framing.placement(picture))
-        is_grey = bool(self.treatment.float_models) and self.treatment.locks_colour and _is_grey(source, planes)
+        is_grey = self.treatment.may_add_colour and _is_grey(source, planes)
         with self._building:
             runner = self._runner(source, inner, is_grey)
         inputs = []

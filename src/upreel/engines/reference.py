@@ -110,7 +110,7 @@ def _integer_conv(layer: layers.IntegerConv, *inputs: NDArray) -> NDArray:
 def _add_residual(layer: layers.AddResidual, levels: NDArray, residual: NDArray) -> NDArray:
     order = np.arange(layer.scale**2).reshape(1, layer.scale, layer.scale)
     residual = np.where(abs(residual) < LEAST_RESIDUAL, 0, residual)
-    return _levels(_squares(residual + levels[..., None], order)[..., 0])
+    return _levels(_squares(residual, order)[..., 0] + levels.repeat(layer.repeats, 0).repeat(layer.repeats, 1))
 
 
 @compute.register

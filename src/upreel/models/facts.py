@@ -17,9 +17,9 @@ PER_PIXEL = {
     *("Abs", "Add", "BatchNormalization", "Cast", "Celu", "Clip", "Concat", "DequantizeLinear", "Div", "Dropout"),
     *("Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "Identity", "LeakyRelu", "Log", "Max", "Min", "Mish"),
     *("Mul", "Neg", "Pow", "PRelu", "QuantizeLinear", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Softplus"),
-    *("Sqrt", "Sub", "Sum", "Tanh", "Pad", "Slice", "Split", "Shuffle", "Unshuffle"),
+    *("Shrink", "Sqrt", "Sub", "Sum", "Tanh", "Pad", "Slice", "Split", "Shuffle", "Unshuffle"),
 }
-ALONG_AN_AXIS = {"Gather", "ReduceMax", "ReduceMean", "ReduceSum", "Reshape"}
+ALONG_AN_AXIS = {"Gather", "ReduceMax", "ReduceMean", "ReduceSum", "Reshape", "Squeeze", "Unsqueeze"}
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _facts_at(traced: Trace, multiple: int) -> Facts:
     height, width = before[-2:]
     scale, channels = (after[-2] // height, prod(after[:-2])) if len(after) > 3 else (0, 0)
     planes = prod(before[:-2])
-    is_picture = channels in (1, 3) and planes % channels == 0 and planes != 3 * (channels == 1)
+    is_picture = channels in (1, 3) and planes % channels == 0 and (len(before) == 5 or (planes, channels) != (3, 1))
     if not (is_picture and 1 <= scale <= LARGEST_SCALE and after[-2:] == (height * scale, width * scale)):
         raise Untraceable(f"it turns {list(before)} into {list(after)}, not RGB or luma into a whole multiple of it")
     halo = _halo(traced)

@@ -117,19 +117,24 @@ class IntegerConv(Layer):
 
 @_layer
 class Enlarging(Layer):
-    """A layer that makes a square of pixels from each pixel of its inputs."""
+    """A layer that makes a square of pixels from each pixel of its last input."""
 
     @property
     def scale(self) -> int:
-        return self.size[0] // self.inputs[0].size[0]
+        return self.size[0] // self.inputs[-1].size[0]
 
     def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
-        return start // self.scale, -(-stop // self.scale)
+        ratio = self.size[0] // self.inputs[index].size[0]
+        return start // ratio, -(-stop // ratio)
 
 
 @_layer
 class AddResidual(Enlarging):
-    """A plane of levels, plus a residual whose channels are each square's pixels in reading order."""
+    """A plane of levels with its samples repeated, plus a residual whose channels are a square's pixels in order."""
+
+    @property
+    def repeats(self) -> int:
+        return self.size[0] // self.inputs[0].size[0]
 
 
 @_layer

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from upreel.models import layers
 from upreel.models.fusion import Node, fuse
 from upreel.models.layers import Layer
-from upreel.models.quantised import IntegerWeights
+from upreel.models.quantised import IntegerNetwork, IntegerWeights
 from upreel.models.resampling import TRIANGLE, Grid, gathered, padded, resampled
 from upreel.models.trace import Operation, Shape, Trace
 from upreel.models.views import Cropped, NotLowerable, Plane, Planes, View, applied, joined, per_channel
@@ -36,15 +35,24 @@ ACTIVATIONS: dict[str, Callable[..., View]] = {
 }
 
 
-def lower_integer(convs: Sequence[IntegerWeights], luma: Layer) -> Layer:
-    """The layers of a built-in network over a plane of levels."""
-    halo = sum(conv.weights.shape[-1] // 2 for conv in convs)
-    value = padded(luma, (halo, halo), (halo, halo), "edge")
-    for conv in convs:
-        height, width = (side + 1 - taps for side, taps in zip(value.size, conv.weights.shape[2:]))
-        value = layers.IntegerConv((value,), (height, width), conv, conv is convs[-1])
-    scale = isqrt(value.channels)
-    return layers.AddResidual((luma, value), (luma.size[0] * scale, luma.size[1] * scale))
+def lower_integer(network: IntegerNetwork, planes: Sequence[Layer]) -> list[Layer]:
+    """The layers of a built-in network over its window's planes of levels, whose sides its unshuffle divides."""
+    side, size = network.unshuffle, planes[0].size
+    rows, columns = (side * np.pad(np.arange(whole // side), network.halo, "edge") for whole in size)
+    inputs = tuple(
+        gathered(gathered(plane, 1, columns + x), 0, rows + y) for y, x in np.ndindex(side, side) for plane in planes
+    )
+
+    def convolved(conv: IntegerWeights, is_residual: bool) -> Layer:
+        height, width = (whole + 1 - taps for whole, taps in zip(inputs[0].size, conv.weights.shape[2:]))
+        return layers.IntegerConv(inputs, (height, width), conv, is_residual)
+
+    for conv in network.trunk:
+        inputs = (convolved(conv, False),)
+    return [
+        layers.AddResidual((plane, convolved(head, True)), (size[0] * scale, size[1] * scale))
+        for plane, head, scale in zip(planes[network.window // 2 :], network.heads, network.scales)
+    ]
 
 
 def lower_float(traced: Trace, planes: Sequence[Layer]) -> list[Layer]:

@@ -15,7 +15,7 @@ from upreel.models.facts import PROBES, Facts, derive_facts
 from upreel.models.layers import Layer
 from upreel.models.lowering import lower_float, lower_integer
 from upreel.models.onnx_file import read_onnx
-from upreel.models.quantised import IntegerWeights, from_onnx, to_onnx
+from upreel.models.quantised import IntegerNetwork, from_onnx, to_onnx
 from upreel.models.resampling import padded
 from upreel.models.trace import Untraceable, trace
 from upreel.models.views import NotLowerable
@@ -29,7 +29,7 @@ class Model:
     digest: str  # of the ONNX file
     graph: onnx.ModelProto
     facts: Facts
-    integer: list[IntegerWeights] | None  # for the int8 networks that Upreel trains
+    integer: IntegerNetwork | None  # for the int8 networks that Upreel trains
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> "Model":
@@ -68,13 +68,14 @@ class Model:
         Unless `fused`, the network stays whole, as a `Graph` layer.
         """
         facts, size = self.facts, planes[0].size
-        if self.integer:
-            return [lower_integer(self.integer, planes[0])]
+        fused = fused or bool(self.integer)
         least = facts.fixed_size or (1 if fused else SMALLEST_GRAPH_SIDE,) * 2
         full = [max(side, smallest) + -max(side, smallest) % facts.multiple for side, smallest in zip(size, least)]
         height, width = full
         planes = [padded(plane, (0, 0), (height - size[0], width - size[1]), "reflect") for plane in planes]
-        if fused:
+        if self.integer:
+            results = lower_integer(self.integer, planes)
+        elif fused:
             try:
                 results = lower_float(trace(self.graph, facts.input_shape((height, width))), planes)
             except Untraceable as error:
@@ -86,5 +87,8 @@ class Model:
             graph = layers.Graph(floats, large, self.graph, shape, facts.channels)
             channels = [layers.Channel((graph,), large, index) for index in range(facts.channels)]
             results = [layers.Unpack((channel,), large, None) for channel in channels]
-        excess = (size[0] - height) * facts.scale, (size[1] - width) * facts.scale
-        return [padded(plane, (0, 0), excess, "edge") for plane in results]
+        scales = [plane.size[0] // height for plane in results]
+        return [
+            padded(plane, (0, 0), ((size[0] - height) * scale, (size[1] - width) * scale), "edge")
+            for plane, scale in zip(results, scales)
+        ]

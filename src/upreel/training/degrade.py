@@ -1,13 +1,18 @@
-"""What happens to a picture on its way to being SD or HD video: shrinking, interlacing and compression."""
+"""What happens to a picture on its way to being SD or HD video: shrinking, wear, interlacing and compression."""
 
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Literal
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 
 from upreel.media.filters import Filter, filtered
+from upreel.media.formats import Colour, PictureFormat
+from upreel.media.frames import new_frame, planes_of
+
+Damage = Literal["bicubic", "shrunk", "compressed", "worn"]
 
 CATMULL_ROM = "flags=bicubic+accurate_rnd:param0=0:param1=0.5"  # the "bicubic" of the literature
 SHRINKERS = {
@@ -18,26 +23,29 @@ SHRINKERS = {
     "flags=area+accurate_rnd": 0.03,
     "flags=bilinear+accurate_rnd": 0.01,
 }
-CLEAN_SHARE = 0.35
-MPEG2_SHARE = 0.15  # of the compressed pairs, as is the next
-INTERLACED_SHARE = 0.06
-CLIP_FRAMES = 6
-MOST_MOTION = 3  # pixels a frame, before shrinking
+MPEG2_SHARE = {False: 0.15, True: 0.4}  # of the generations, by whether the video is worn
+INTERLACED_SHARE = {False: 0.06, True: 0.2}
+COARSEST = {False: (9, 37), True: (14, 39)}  # MPEG-2's and H.264's quantisers stay below these
+GENERATIONS = {1: 0.55, 2: 0.33, 3: 0.12}  # of worn video
+WEAVE: list[Filter] = [
+    ("setfield", "tff"),
+    ("separatefields", ""),
+    ("select", "not(mod(n+1,4)*mod(n,4))"),
+    ("weave", ""),
+]
 
 
 def clip_of(pictures: Sequence[NDArray[np.uint8]]) -> list[av.VideoFrame]:
-    """Luma planes as a colourless clip."""
+    """`[plane, y, x]` pictures as frames. Luma alone is given no colour."""
     frames = []
-    for index, luma in enumerate(pictures):
-        chroma = np.full((len(luma) // 2, luma.shape[1]), 128, np.uint8)
-        frame = av.VideoFrame.from_ndarray(np.vstack([luma, chroma]), format="yuv420p")
+    for index, planes in enumerate(pictures):
+        subsampling = (1, 1) if len(planes) == 3 else (2, 2)
+        frame = new_frame(PictureFormat(planes.shape[2], planes.shape[1], "yuv", 8, Colour(), subsampling))
+        for plane, values in zip(planes_of(frame), [*planes, 128, 128]):
+            plane[...] = values
         frame.pts, frame.time_base = index, Fraction(1, 25)
         frames.append(frame)
     return frames
-
-
-def luma_of(frame: av.VideoFrame) -> NDArray[np.uint8]:
-    return frame.to_ndarray()[: frame.height].astype(np.uint8)
 
 
 def compressed(frames: Sequence[av.VideoFrame], codec: str, options: dict[str, str]) -> list[av.VideoFrame]:
@@ -58,37 +66,45 @@ def compressed(frames: Sequence[av.VideoFrame], codec: str, options: dict[str, s
     return result
 
 
-def _random_codec(rng: np.random.Generator, interlaced: bool) -> tuple[str, dict[str, str]]:
+def _random_codec(rng: np.random.Generator, interlaced: bool, worn: bool) -> tuple[str, dict[str, str]]:
     options = {"flags": "+ildct+ilme"} if interlaced else {}
-    if rng.random() < MPEG2_SHARE:
-        quantiser = str(rng.integers(2, 9))
+    if rng.random() < MPEG2_SHARE[worn]:
+        quantiser = str(rng.integers(2, COARSEST[worn][0]))
         return "mpeg2video", {**options, "qmin": quantiser, "qmax": quantiser, "bf": "2"}
     preset = rng.choice(["veryfast", "medium"])
-    return "libx264", {**options, "qp": str(rng.integers(16, 37)), "preset": str(preset)}
+    return "libx264", {**options, "qp": str(rng.integers(16, COARSEST[worn][1])), "preset": str(preset)}
 
 
-def degraded_pair(
-    picture: NDArray[np.uint8], scale: int, rng: np.random.Generator, *, clean: bool
-) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """A small luma plane as video would hold it, and the large one it came from.
+def _wear(rng: np.random.Generator) -> list[Filter]:
+    """Grain, a soft lens or tape, smeared colour, a camera's sharpening and video noise, each by chance."""
 
-    The picture pans, so that predicted frames are seen as well as key frames. `clean` gives plain bicubic pairs.
-    """
-    reach = MOST_MOTION * CLIP_FRAMES
-    height, width = ((side - reach) // (4 * scale) * 4 * scale for side in picture.shape)
-    is_compressed = not clean and rng.random() > CLEAN_SHARE
-    motion = rng.uniform(0, MOST_MOTION, 2)
-    corners = [(motion * index).astype(int) for index in range(CLIP_FRAMES if is_compressed else 1)]
-    large = [picture[y : y + height, x : x + width] for y, x in corners]
-    shrinker = CATMULL_ROM if clean else rng.choice(list(SHRINKERS), p=list(SHRINKERS.values()))
-    filters: list[Filter] = [("scale", f"{width // scale}:{height // scale}:{shrinker}")]
-    interlaced = is_compressed and rng.random() < INTERLACED_SHARE
-    if interlaced:
-        filters += [("setfield", "tff"), ("separatefields", ""), ("select", "not(mod(n+1,4)*mod(n,4))"), ("weave", "")]
-    small = list(filtered(clip_of(large), filters, threads=1))
-    if is_compressed:
-        small = compressed(small, *_random_codec(rng, interlaced))
-    if interlaced:
-        small = list(filtered(small, [("bwdif", "mode=send_field:parity=tff")], threads=1))
-    chosen = rng.integers(len(small))
-    return luma_of(small[chosen]), np.ascontiguousarray(large[chosen])
+    def noise(luma: float, chroma: float) -> Filter:
+        first, second = (int(rng.random() ** 2 * most) + 1 for most in (luma, chroma))
+        return "noise", f"c0s={first}:c1s={second}:c2s={second}:allf=t:all_seed={rng.integers(1 << 30)}"
+
+    softness = rng.uniform(0.3, 1.5)
+    chances: list[tuple[float, Filter]] = [
+        (0.3, noise(18, 8)),
+        (0.55, ("gblur", f"sigma={softness}:sigmaV={softness * rng.uniform(0.5, 1)}:steps=2:planes=1")),
+        (0.3, ("gblur", f"sigma={rng.uniform(0.5, 2)}:sigmaV=0.5:planes=6")),
+        (0.15, ("unsharp", f"la={rng.uniform(0.3, 1.2)}")),
+        (0.3, noise(10, 8)),
+    ]
+    return [step for chance, step in chances if rng.random() < chance]
+
+
+def degraded(
+    large: Sequence[NDArray[np.uint8]], size: tuple[int, int], rng: np.random.Generator, *, damage: Damage
+) -> list[NDArray[np.uint8]]:
+    """An even number of `[plane, y, x]` pictures as video of a height and width would hold them."""
+    worn, colours = damage == "worn", len(large[0])
+    shrinker = CATMULL_ROM if damage == "bicubic" else rng.choice(list(SHRINKERS), p=list(SHRINKERS.values()))
+    filters: list[Filter] = [("scale", f"{size[1]}:{size[0]}:{shrinker}"), ("format", "yuv420p")]
+    generations = rng.choice(list(GENERATIONS), p=list(GENERATIONS.values())) if worn else int(damage == "compressed")
+    interlaced = generations > 0 and rng.random() < INTERLACED_SHARE[worn]
+    small = list(filtered(clip_of(large), [*filters, *(_wear(rng) if worn else []), *WEAVE * interlaced], threads=1))
+    for _ in range(generations):
+        small = compressed(small, *_random_codec(rng, interlaced, worn))
+    filters = [("bwdif", "mode=send_field:parity=tff")] * interlaced
+    filters += [("scale", "flags=lanczos+accurate_rnd"), ("format", "yuv444p")] * (colours > 1)
+    return [np.stack(planes_of(frame)[:colours]) for frame in filtered(small, filters, threads=1)]

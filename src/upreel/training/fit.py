@@ -1,100 +1,115 @@
 """The training loop: float first, then quantisation-aware, with checkpoints to resume from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from upreel.engines.devices import gpus_named
 from upreel.errors import Refused
 from upreel.files import appearing
-from upreel.models.quantised import to_onnx
+from upreel.models.loading import load_model
+from upreel.models.quantised import IntegerNetwork, to_onnx
 from upreel.training.network import Network
-from upreel.training.pairs import Pair, make_pairs, patches
+from upreel.training.pairs import Observer, Pair, make_pairs, patches
 from upreel.training.recipe import Recipe
 from upreel.training.soap import Soap
 
 WARM_UP = 200
 QUANTISED_SHARE = 0.1
 CHECKPOINT_STEPS = 1000
+LEAST_SCORES = 4  # in a run, however short
 ERROR_FLOOR = (1.5 / 255) ** 2  # keeps patches that are already nearly exact from ruling the loss
 
-Observer = Callable[[str, int, int], object]  # what is being done, how much is done, and of how much
 
-
-def _errors(network: Network, small: Tensor, large: Tensor) -> Tensor:
-    """The mean squared error of each picture in a batch."""
-    margin = network.halo * network.scale
-    return (network(small) - large[..., margin:-margin, margin:-margin]).square().mean((1, 2, 3))
+def _errors(network: Network, batch: Pair) -> Tensor:
+    """The mean squared error of each picture in a batch, over the samples of all its planes."""
+    small, *large = (torch.from_numpy(planes).to(network.peaks) / 255 for planes in (batch.small, *batch.large))
+    margins = [network.recipe.halo * scale for scale in network.recipe.scales]
+    errors = [
+        (result[:, 0] - truth[:, margin:-margin, margin:-margin]).square().flatten(1)
+        for result, truth, margin in zip(network(small), large, margins)
+    ]
+    return sum(each.sum(1) for each in errors) / sum(each.shape[1] for each in errors)  # type: ignore[return-value]
 
 
 @torch.no_grad()
 def validate(network: Network, pairs: Sequence[Pair]) -> float:
     """Mean PSNR in dB."""
-    errors = [
-        _errors(network, *(torch.from_numpy(plane)[None, None].to(network.peaks) / 255 for plane in (p.small, p.large)))
-        for p in pairs
-    ]
+    errors = [_errors(network, Pair(pair.small[None], [plane[None] for plane in pair.large])) for pair in pairs]
     return float(-10 * (torch.cat(errors) + 1e-7).log10().mean())
 
 
 def fit(
     network: Network,
     pairs: tuple[Sequence[Pair], Sequence[Pair]],
-    recipe: Recipe,
-    checkpoint: Path,
+    checkpoint: Path | None,
     observe: Observer,
-) -> float:
-    """Train to the recipe's last step, from the checkpoint if there is one. Returns the held-out PSNR."""
-    training, held_out = pairs
+) -> Iterator[float]:
+    """Train to the recipe's last step, from the checkpoint if there is one. Gives the held-out PSNR now and then."""
+    (training, held_out), recipe = pairs, network.recipe
     optimiser, first = Soap(network.parameters(), recipe.rate), 0
     quantise_at = int(recipe.steps * (1 - QUANTISED_SHARE))
-    if checkpoint.exists():
+    if checkpoint and checkpoint.exists():
         saved = torch.load(checkpoint, weights_only=True, map_location=network.peaks.device)
-        if saved["recipe"] != asdict(recipe):
+        if Recipe(**saved["recipe"]) != recipe:
             raise Refused(f"{checkpoint} was made with other options: repeat them to resume, or delete it")
         network.load_state_dict(saved["network"])
         optimiser.load_state_dict(saved["optimiser"])
         first = saved["step"]
         network.is_quantised = first > quantise_at
-    score = validate(network, held_out)
+    yield (score := validate(network, held_out))
     for step in range(first, recipe.steps):
         rng = np.random.default_rng([recipe.seed, step])
         if step == quantise_at:
-            network.quantise(torch.from_numpy(patches(training, 256, rng)[0]).to(network.peaks))
+            network.quantise(torch.from_numpy(patches(training, recipe, 256, rng).small).to(network.peaks) / 255)
         optimiser.param_groups[0]["lr"] = recipe.rate * min((step + 1) / WARM_UP, 1 - step / recipe.steps)
-        small, large = (torch.from_numpy(batch).to(network.peaks) for batch in patches(training, recipe.batch, rng))
         optimiser.zero_grad()
-        (_errors(network, small, large) + ERROR_FLOOR).log().mean().backward()  # the mean PSNR, negated
+        errors = _errors(network, patches(training, recipe, recipe.batch, rng))
+        (errors + ERROR_FLOOR).log().mean().backward()  # the mean PSNR, negated
         torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0)
         optimiser.step()
-        if (step + 1) % CHECKPOINT_STEPS == 0 or step + 1 == recipe.steps:
-            score = validate(network, held_out)
+        if (step + 1) % min(CHECKPOINT_STEPS, -(-recipe.steps // LEAST_SCORES)) == 0 or step + 1 == recipe.steps:
             state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
-            with appearing(checkpoint) as partial:
-                torch.save({**state, "recipe": asdict(recipe), "step": step + 1}, partial)
+            if checkpoint:
+                with appearing(checkpoint) as partial:
+                    torch.save({**state, "recipe": asdict(recipe), "step": step + 1}, partial)
+            yield (score := validate(network, held_out))
         observe(f"training, held-out {score:.2f} dB", step + 1, recipe.steps)
-    return score
 
 
-def train(folder: Path, output: Path, recipe: Recipe, device: str, observe: Observer) -> float:
-    """Train on the pictures and videos below `folder`, and write a quantised ONNX file. Returns the held-out PSNR."""
-    made = iter(range(1, 2**62))
-    pairs = make_pairs(
-        folder,
-        recipe.scale,
-        recipe.pairs,
-        recipe.seed,
-        clean=recipe.clean,
-        advance=lambda: observe("making pairs", min(next(made), recipe.pairs), recipe.pairs),
-    )
+def new_network(recipe: Recipe, device: str) -> Network:
+    """`device` is as in `--device`; of several GPUs, the first is used."""
     torch.manual_seed(recipe.seed)
-    network = Network(recipe.scale, recipe.width, recipe.depth).to(device)
+    network = Network(recipe).to("cpu" if device == "cpu" else (*gpus_named(device), "cpu")[0])
+    if recipe.init:
+        network.adopt(trained(recipe.init))
+    return network
+
+
+def trained(reference: str) -> IntegerNetwork:
+    if not (network := load_model(reference).integer):
+        raise Refused(f"--init {reference} is not a built-in model or one that Upreel trained; it can be a --teacher")
+    return network
+
+
+def shape_of(reference: str) -> dict[str, Any]:
+    """The options that give a trained network's shape."""
+    network = trained(reference)
+    shape = {"scale": network.scales[0], "width": len(network.trunk[0].weights), "depth": len(network.trunk) - 1}
+    return shape | {"window": network.window, "unshuffle": network.unshuffle, "chroma": len(network.heads) > 1}
+
+
+def train(material: Sequence[Path], output: Path, recipe: Recipe, device: str, observe: Observer) -> float:
+    """Train on pictures and videos, or folders of them, and write a quantised ONNX file. Returns the held-out PSNR."""
+    network = new_network(recipe, device)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
-    score = fit(network, pairs, recipe, checkpoint, observe)
+    *_, score = fit(network, make_pairs(material, recipe, observe), checkpoint, observe)
     with appearing(output) as partial:
-        partial.write_bytes(to_onnx(network.integer_weights()).SerializeToString())
+        partial.write_bytes(to_onnx(network.integer_network()).SerializeToString())
     checkpoint.unlink()
     return score

@@ -155,19 +155,21 @@ def integer_conv(
     INPUTS: tl.constexpr,
     OUTPUTS: tl.constexpr,
     SCALE: tl.constexpr,
+    REPEATS: tl.constexpr,
     CHUNK: tl.constexpr,
     LANES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A layer of a built-in model. With `base`, the residual is added to those levels and shuffled by `SCALE`."""
+    """A layer of a built-in model. With `base`, the residual is shuffled by `SCALE` and added to those levels."""
     y, x = place(BLOCK)
     outputs = tl.program_id(2) * LANES + tl.arange(0, LANES)
     total = tl.zeros([BLOCK, LANES], tl.int32)
-    if INPUTS == 1:  # 16-bit levels, which tensor cores do not take
-        for tap in tl.static_range(SIDE * SIDE):
-            levels = tl.load(source + (y + tap // SIDE) * stride + x + tap % SIDE, x < width, 0).to(tl.int32)
-            taps = tl.load(weights + (outputs * SIDE + tap // SIDE) * CHUNK + tap % SIDE).to(tl.int32)
-            total += levels[:, None] * taps[None, :]
+    if source.dtype.element_ty == tl.int16:  # levels, which tensor cores do not take
+        for row in tl.static_range(SIDE):
+            for tap in tl.static_range(SIDE * INPUTS):
+                levels = tl.load(source + (y + row) * stride + x * INPUTS + tap, x < width, 0).to(tl.int32)
+                taps = tl.load(weights + (outputs * SIDE + row) * CHUNK + tap).to(tl.int32)
+                total += levels[:, None] * taps[None, :]
     else:
         total = _add_products(
             total, source, stride, weights, None, y, x, y + SIDE, width + SIDE - 1, outputs, SIDE, SIDE, INPUTS, CHUNK
@@ -175,8 +177,12 @@ def integer_conv(
     values = _rescaled(total, bias, multipliers, outputs)
     is_inside = (x < width)[:, None] & (outputs < OUTPUTS)[None, :]
     if base is not None:
-        levels = tl.load(base + y * base_stride + x, x < width, 0).to(tl.int32)
-        sums = levels[:, None] + tl.where(tl.abs(values) < LEAST_RESIDUAL, 0, values)
+        if SCALE == REPEATS:
+            levels = tl.load(base + y * base_stride + x, x < width, 0)[:, None]
+        else:
+            within = (y * SCALE + outputs // SCALE) // REPEATS * base_stride + outputs % SCALE // REPEATS
+            levels = tl.load(base + within[None, :] + x[:, None] * (SCALE // REPEATS), is_inside, 0)
+        sums = levels.to(tl.int32) + tl.where(tl.abs(values) < LEAST_RESIDUAL, 0, values)
         offsets = ((y * SCALE + outputs // SCALE) * width * SCALE + outputs % SCALE)[None, :] + x[:, None] * SCALE
         tl.store(target + offsets, to_levels(sums, 0), is_inside)
     else:

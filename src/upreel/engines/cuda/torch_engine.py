@@ -98,11 +98,12 @@ class TorchEngine(DeviceEngine):
         weights = self.constant(layer.parameters.weights.transpose(2, 3, 1, 0), np.float32)
         bias, multipliers = self.constant(integer_bias(layer)), self.constant(layer.parameters.multipliers)
 
-        def convolve(source: Tensor) -> Tensor:
-            values, total = source.float(), bias
-            for y, x in np.ndindex(taps):
-                part = values[y : y + height, x : x + width]
-                total = total + (part[..., None] * weights[y, x] if part.ndim == 2 else part @ weights[y, x]).int()
+        def convolve(*sources: Tensor) -> Tensor:
+            total = bias
+            for index, values in enumerate(source.float() for source in sources):
+                for y, x in np.ndindex(taps):
+                    part, tap = values[y : y + height, x : x + width], weights[y, x]
+                    total = total + (part[..., None] * tap[index] if part.ndim == 2 else part @ tap).int()
             scaled = (total.float() * multipliers).round()
             return scaled.int() if layer.is_residual else (scaled.clamp(0, 255) - BYTE_OFFSET).to(torch.int8)
 
@@ -122,7 +123,12 @@ class TorchEngine(DeviceEngine):
     @_in_torch.register
     def _add_residual(self, layer: layers.AddResidual) -> Function:
         spread = self._squares(np.arange(layer.scale**2).reshape(1, layer.scale, layer.scale))
-        return lambda levels, more: _levels(spread(more * (more.abs() >= LEAST_RESIDUAL) + levels[..., None])[..., 0])
+
+        def add(levels: Tensor, more: Tensor) -> Tensor:
+            base = levels[:, None, :, None].expand(-1, layer.repeats, -1, layer.repeats).reshape(layer.size)
+            return _levels(spread(more * (more.abs() >= LEAST_RESIDUAL))[..., 0] + base)
+
+        return add
 
     @_in_torch.register
     def _shuffle(self, layer: layers.Shuffle) -> Function:

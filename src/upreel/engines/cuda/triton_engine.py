@@ -18,7 +18,7 @@ from upreel.engines.tunings import TUNINGS
 from upreel.models import layers
 from upreel.models.formula import Formula, evaluate
 from upreel.models.layers import Layer
-from upreel.models.program import Program, Region
+from upreel.models.program import Program, Region, read_region
 
 PLANE_BLOCK = 512
 MOST_LANES = 64
@@ -105,6 +105,7 @@ class TritonEngine(TorchEngine):
     def _can_chain(self, layer: Layer) -> bool:
         is_inner = isinstance(layer, layers.IntegerConv) and not layer.is_residual and layer.channels <= MOST_LANES
         shape = layer.channels, layer.channels, 3, 3
+        is_inner = is_inner and isinstance(layer.inputs[0], layers.IntegerConv)
         return bool(self.tuning.chained_rows) and is_inner and layer.parameters.weights.shape == shape  # type: ignore[attr-defined]
 
     def _chained_launch(self, chain: Sequence[layers.IntegerConv], region: Region) -> Launch:
@@ -148,8 +149,13 @@ class TritonEngine(TorchEngine):
         rows, columns = (range(span.start * first.scale, span.stop * first.scale) for span in region)
         makes, given = [(each, (rows, columns)) for each in readers], list(zip(layer.inputs, reads))
         if isinstance(local, layers.IntegerConv):
-            function = self._integer_conv_kernel(local, first.scale)
-            return Launch([*given, (first.inputs[0], region)], makes, lambda *inputs: [function(*inputs)])
+            assert isinstance(first, layers.AddResidual)
+            function = self._integer_conv_kernel(local, first.scale, first.repeats)
+            return Launch(
+                [*given, (first.inputs[0], read_region(first, 0, (rows, columns)))],
+                makes,
+                lambda *inputs: [function(*inputs)],
+            )
         assert isinstance(local, layers.Pointwise)
         order = np.stack([each.order for each in readers])  # type: ignore[attr-defined]
         order = order[:, None] if isinstance(first, layers.Scatter) else order  # [reader, channel, y, x]
@@ -167,7 +173,7 @@ class TritonEngine(TorchEngine):
 
     def function_of(self, layer: Layer) -> Function:
         if isinstance(layer, layers.IntegerConv):
-            return self._integer_conv_kernel(layer, 0)
+            return self._integer_conv_kernel(layer)
         if isinstance(layer, layers.Pointwise):
             compute = self._float_kernel(layer, None, layer.size[1] * depth_of(layer), depth_of(layer))
             return lambda *inputs: compute(self.empty(layer), inputs)
@@ -199,7 +205,7 @@ class TritonEngine(TorchEngine):
         keywords = {"SQUARE": layer.block, "DEPTH": depth_of(layer), "LANES": lanes, "BLOCK": 1024 // lanes}
         return plane_kernels.stack, tables, keywords
 
-    def _integer_conv_kernel(self, layer: layers.IntegerConv, scale: int) -> Function:
+    def _integer_conv_kernel(self, layer: layers.IntegerConv, scale: int = 0, repeats: int = 0) -> Function:
         """With a scale, the function also takes the levels that the residual is added to."""
         conv, lanes = layer.parameters, _lanes(layer.channels)
         outputs, inputs, side, _ = conv.weights.shape
@@ -208,7 +214,9 @@ class TritonEngine(TorchEngine):
         keywords = {"SIDE": side, "INPUTS": inputs, "OUTPUTS": outputs, "SCALE": scale, "CHUNK": chunk, "LANES": lanes}
         large = layer.size[0] * scale, layer.size[1] * scale
 
-        def run(source: Tensor, base: Tensor | None = None) -> Tensor:
+        def run(*tensors: Tensor) -> Tensor:
+            sources, base = (tensors[:-1], tensors[-1]) if scale else (tensors, None)
+            source = torch.stack(sources, -1) if len(sources) > 1 else sources[0]
             target = torch.empty(large, dtype=torch.int16, device=self.device) if scale else self.empty(layer)
             arguments = source, source.stride(0), *constants, base, 0 if base is None else base.stride(0)
             return self._over(
@@ -217,6 +225,7 @@ class TritonEngine(TorchEngine):
                 target,
                 *arguments,
                 blocks=blocks,
+                REPEATS=repeats,
                 **keywords,
                 **self.tuning.keywords,
             )

@@ -108,12 +108,16 @@ def _to_bytes(e: Emitter, channels: Sequence[Value]) -> Value:
 class AddResidual(Kernel):
     def emit(self, e: Emitter, call: Call) -> None:
         (plane, residual), scale = call.inputs, call.output.count
+        side, repeats = plane.count, scale // plane.count
         with e.loop(call.start, call.stop, scale * e.lanes) as x:
-            small = e.udiv(x, x.type(scale))
-            levels = e.convert(e.read(plane.kind(e.lanes), plane.pixel(0, small)), I32)
+            small, first = e.udiv(x, x.type(scale)), e.udiv(x, x.type(repeats))
+            lines = [e.convert(e.read(plane.kind(side * e.lanes), plane.pixel(y, first)), I32) for y in range(side)]
             for row in range(scale):
-                parts = [e.read(e.ints, residual.pixel(0, small, row * scale + column)) for column in range(scale)]
-                sums = [e.select(_is_slight(e, part), levels, e.add(levels, part)) for part in parts]
+                sums = []
+                for column in range(scale):
+                    levels = e.pick(lines[row // repeats], range(column // repeats, side * e.lanes, side))
+                    part = e.read(e.ints, residual.pixel(0, small, row * scale + column))
+                    sums.append(e.select(_is_slight(e, part), levels, e.add(levels, part)))
                 e.write(to_levels(e, e.interleave(sums)), call.output.pixel(row, x))
 
 

@@ -1,0 +1,44 @@
+"""Plots quality against speed."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from upreel.files import appearing
+
+
+class Point(NamedTuple):
+    label: str
+    fps: float
+    quality: float
+
+
+def front_of(points: Sequence[Point]) -> list[Point]:
+    """Those that nothing beats in both speed and quality, slowest first."""
+    unbeaten = (one for one in points if not any(each.fps > one.fps and each.quality > one.quality for each in points))
+    return sorted(unbeaten, key=lambda point: point.fps)
+
+
+def draw(panels: Mapping[str, Sequence[Point]], speed: str, path: Path, budget: float | None = None) -> None:
+    """A PNG with a panel for each measure of quality."""
+    columns = min(len(panels), 2)
+    rows = -(-len(panels) // columns)
+    figure = Figure((6.4 * columns, 4 * rows), layout="constrained")
+    for axes, (measure, points) in zip(figure.subplots(rows, columns, squeeze=False).flat, panels.items()):
+        front = front_of(points)
+        axes.plot([each.fps for each in points], [each.quality for each in points], "o", color="grey")
+        axes.plot([each.fps for each in front], [each.quality for each in front], "o-")
+        for label, fps, quality in points:
+            axes.annotate(label, (fps, quality), (4, 4), textcoords="offset points", fontsize=9)
+        if budget:
+            axes.axvline(budget, color="firebrick", linestyle="--")
+        axes.set(xscale="log", xlabel=speed, ylabel=measure)
+        axes.margins(0.14)
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.grid(alpha=0.3)
+    with appearing(path) as partial:
+        figure.savefig(partial, format="png")
