@@ -8,7 +8,7 @@ demo: .venv/.base
 
 test: .venv/.dev
 	@command -v ffmpeg >/dev/null || { echo "The tests make their clips with ffmpeg, which is not on PATH."; exit 1; }
-	$(BIN)/pytest -n auto -q
+	$(BIN)/pytest -n auto --dist loadgroup -q
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

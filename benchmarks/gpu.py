@@ -137,7 +137,7 @@ def in_pytorch(compiled: bool) -> float:
 
 def whole_job() -> None:
     try:
-        import upreel.jobs.api
+        import upreel.api
         from upreel.jobs.preview import write_rgb_clip
     except ImportError:
         print("no whole job: PyAV or another of Upreel's dependencies is missing")

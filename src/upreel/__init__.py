@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from upreel.errors import Refused, UpreelError
 
 if TYPE_CHECKING:
-    from upreel.jobs.api import Upscaler, upscale
+    from upreel.api import Upscaler, upscale
     from upreel.jobs.report import Report
 
 __all__ = ["Refused", "Report", "UpreelError", "Upscaler", "upscale"]
@@ -16,4 +16,4 @@ def __getattr__(name: str) -> Any:
     """The heavy libraries load on first use, so that the command line starts at once."""
     if name not in __all__:
         raise AttributeError(f"module 'upreel' has no attribute {name!r}")
-    return getattr(importlib.import_module("upreel.jobs.api"), name)
+    return getattr(importlib.import_module("upreel.api"), name)

@@ -1,19 +1,68 @@
-"""Files that appear whole or not at all, and the cache folder."""
+"""Files that appear whole or not at all, here or on other storage, and the cache folder."""
 
 import hashlib
 import os
+import re
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+
+from upreel.errors import Refused, import_extra
 
 PARTIALS = ".*.partial"
+
+
+def is_url(text: str) -> bool:
+    return re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+://", text) is not None
+
+
+def path_of(text: str | os.PathLike[str]) -> Path:
+    """For an fsspec address, such as `s3://bucket/key`, the result only acts like a `Path`."""
+    if not is_url(text := os.fspath(text)):
+        return Path(text)
+    upath = import_extra("upath", "cluster", f"{text.partition(':')[0]} storage")
+    try:
+        path = upath.UPath(text, use_listings_cache=False)
+        _ = path.fs
+    except (ValueError, ImportError) as error:
+        raise Refused(f"{text} is not storage that can be used: {error}") from None
+    return Path(path.path) if isinstance(path, Path) or path.protocol == "file" else path
+
+
+def is_local(path: Path) -> bool:
+    return isinstance(path, Path)
+
+
+def exists(path: Path) -> bool:
+    """A link that leads nowhere counts."""
+    return os.path.lexists(path) if is_local(path) else path.exists()
 
 
 def sync(path: Path) -> None:
     """Put a file's bytes on the disk, so that a rename after this cannot outlive them."""
     with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+def move(made: Any, path: Any) -> None:
+    """Give a finished file its name, all at once. A local file that is bound for other storage is uploaded first."""
+    if is_local(path):
+        sync(made)
+        made.replace(path)
+    elif is_local(made):
+        with appearing(path) as partial:
+            path.fs.put_file(str(made), partial.path)  # type: ignore[attr-defined]
+    else:
+        path.fs.cp_file(made.path, path.path)
+        made.unlink()
+
+
+def remove_folder(folder: Any) -> None:
+    with suppress(OSError):
+        shutil.rmtree(folder) if is_local(folder) else folder.fs.rm(folder.path, recursive=True)
 
 
 def partial_name(folder: Path) -> Path:
@@ -27,8 +76,7 @@ def appearing(path: Path) -> Iterator[Path]:
     partial = partial_name(path.parent)
     try:
         yield partial
-        sync(partial)
-        partial.replace(path)
+        move(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from upreel.errors import Refused
 
+MOST_WORKERS = 4096
 BOXES = {"1080p": (1920, 1080), "4k": (3840, 2160), "8k": (7680, 4320)}
 CHOICES = {
     "precision": ("auto", "fp32", "fp16", "bf16", "int16", "int8"),
@@ -24,7 +25,9 @@ RANGES = {
     "strength": (0, 1),
     "passes": (1, 4),
     "crf": (0, 63),
-    "workers": (1, 1024),
+    "workers": (1, MOST_WORKERS),
+    "stages": (1, 64),
+    "cluster_wait": (0, math.inf),
     "chunk_seconds": (0.001, math.inf),
 }
 
@@ -57,7 +60,13 @@ class Settings:
     duration: str | float | None = None
     salvage: bool = False
     workers: int | None = None
-    chunk_seconds: float = 10.0
+    tiles: str | None = None
+    stages: int | None = None
+    max_memory: str | int | None = None
+    cluster: str | None = None
+    cluster_wait: float | None = None
+    no_shared_storage: bool = False
+    chunk_seconds: float | None = None
     work_dir: str | os.PathLike[str] | None = None
     overwrite: bool = False
 
@@ -76,7 +85,8 @@ class Settings:
         for name, (low, high) in RANGES.items():
             value = getattr(self, name)
             if value is not None and not (
-                isinstance(value, int if name in ("passes", "workers") else int | float) and low <= value <= high
+                isinstance(value, int if name in ("passes", "workers", "stages") else int | float)
+                and low <= value <= high
             ):
                 span = f"at least {low}" if high == math.inf else f"from {low} to {high}"
                 raise Refused(f"{_flag(name)} {value} must be a number {span}")
@@ -86,6 +96,7 @@ class Settings:
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise Refused(f"{_flag(one)} and {_flag(other)} cannot be used together")
         _ = self.box, self.bits_a_second, self.encoder_options, self.sequence_rate, self.start_seconds
+        _ = self.tile_grid, self.memory_bytes
         if self.duration_seconds == 0:
             raise Refused("--duration must be more than zero")
 
@@ -108,11 +119,22 @@ class Settings:
     def bits_a_second(self) -> int | None:
         if self.bitrate is None:
             return None
-        match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([kmg]?)", str(self.bitrate).lower())
-        rate = round(float(match[1]) * 1000 ** " kmg".index(match[2] or " ")) if match else 0
-        if rate < 1000:
+        if (rate := quantity(self.bitrate)) < 1000:
             raise Refused(f"--bitrate {self.bitrate} must be bits a second, such as 40M or 8000k")
         return rate
+
+    @property
+    def memory_bytes(self) -> int | None:
+        if self.max_memory is not None and quantity(self.max_memory) < 10**6:
+            raise Refused(f"--max-memory {self.max_memory} must be a size such as 800M or 4G")
+        return None if self.max_memory is None else quantity(self.max_memory)
+
+    @property
+    def tile_grid(self) -> tuple[int, int] | None:
+        match = re.fullmatch(r"([1-9][0-9]?)x([1-9][0-9]?)", str(self.tiles).lower())
+        if self.tiles is not None and not match:
+            raise Refused(f"--tiles {self.tiles} must be rows by columns, such as 2x2, with at most 99 of each")
+        return match and (int(match[1]), int(match[2]))
 
     @property
     def encoder_options(self) -> dict[str, str]:
@@ -143,6 +165,12 @@ class Settings:
     @property
     def duration_seconds(self) -> Fraction | None:
         return None if self.duration is None else _seconds("duration", self.duration)
+
+
+def quantity(value: object) -> int:
+    """A number with an optional k, M, G or T, in thousands, or as in KiB, in 1024s. It is 0 if it is anything else."""
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([kmgt]?)(i?)b?", str(value).lower())
+    return round(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")) if match else 0
 
 
 def _flag(name: str) -> str:

@@ -204,9 +204,8 @@ def test_a_gpu_that_pytorch_cannot_use_is_passed_over_by_auto_and_refused_by_nam
 
 
 def test_codecs_stay_in_software_when_the_hardware_does_not_open(pretend_gpu, monkeypatch):
-    monkeypatch.setattr("upreel.jobs.plan.usable_cores", lambda: 12)
     report = upreel.upscale(clips.simple(seconds=2), "out.mp4", scale=2, engine="torch", chunk_seconds=0.3)
-    assert (report.decoder, report.encoder, report.workers) == ("software", "libx264", 3)
+    assert (report.decoder, report.encoder) == ("software", "libx264")
     clips.assert_same_pictures("in.mp4", "out.mp4")
 
 

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.networks import integer_net
+from upreel.engines.backend import Backend
 from upreel.engines.base import Staged
 from upreel.engines.native.engine import NativeEngine
 from upreel.engines.native.isa import ISAS, host_isa, supported
@@ -100,7 +101,12 @@ def test_tiles_give_the_bytes_of_the_whole(size, rows, columns):
 def test_stages_give_the_bytes_of_the_whole(cut):
     program = whole_picture((21, 37))
     stages = [NativeEngine(program.stage(*span)) for span in ((0, cut), (cut, len(program.layers)))]
-    assert_same(program, Staged(program, stages), harsh((21, 37), 8, 0))
+    assert_same(
+        program,
+        Staged(program, stages, Backend("native", "int8").block_of, keeps_links=True),
+        harsh((21, 37), 8, 0),
+        grid(2, 3),
+    )
 
 
 def test_nothing_outside_the_output_is_written():

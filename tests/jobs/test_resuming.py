@@ -49,7 +49,7 @@ PLACES = {  # with how often a run reaches each
     "upreel.files.sync": CHUNKS,
     "upreel.media.muxing._make_rising": 200,
     "upreel.media.muxing._verify": 1,
-    "upreel.jobs.joining.sync": 1,
+    "upreel.jobs.joining.move": 1,
 }
 
 
@@ -92,7 +92,7 @@ def test_a_kill_at_any_moment_costs_at_most_the_chunk_in_flight(undisturbed, see
     count = np.random.default_rng(seed).integers(1, PLACES[where] + 1)
     assert subprocess.run(signalled(where, count, signal.SIGKILL)).returncode == -signal.SIGKILL
     finished = {"add": (count - 1) // 12, "seal": count - 1}.get(where.rpartition(".")[2], 0)
-    assert len(saved_chunks()) >= (CHUNKS if "mux" in where or "join" in where else finished)
+    assert len(saved_chunks()) >= (CHUNKS if "verify" in where or "join" in where else finished)
     assert_resumes(undisturbed, len(saved_chunks()))
 
 
@@ -198,7 +198,7 @@ def test_a_join_that_lost_sound_is_caught(monkeypatch):
 
 def test_an_interrupted_sequence_resumes(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("upreel.jobs.joining.sync", lambda _: 1 / (len(list(Path().glob("*.png"))) - 5))
+        patch.setattr("upreel.files.sync", lambda _: 1 / (len(list(Path().glob("*.png"))) - 5))
         upreel.upscale("in.mp4", "f%03d.png", **OPTIONS)
     assert upreel.upscale("in.mp4", "f%03d.png", **OPTIONS).chunks_reused == CHUNKS
     assert len(list(Path().glob("*.png"))) == 72

@@ -26,6 +26,12 @@ def show(result: Mapping[str, Any], *, as_json: bool, indent: str = "") -> None:
         if isinstance(value, Mapping):
             print(label)
             show(value, as_json=False, indent=f"{indent}  ")
+        elif isinstance(value, list) and value and isinstance(value[0], Mapping):
+            print(label)
+            rows = [[name.replace("_", " ") for name in value[0]], *(list(map(str, row.values())) for row in value)]
+            widths = [max(map(len, column)) for column in zip(*rows)]
+            for row in rows:
+                print(f"{indent}  " + "  ".join(map(str.ljust, row, widths)).rstrip())
         elif isinstance(value, list | tuple):
             print(label, "; ".join(map(str, value)) or "none")
         else:
@@ -52,7 +58,7 @@ class Bar:
 
         def advance(done: int, total: int | None, saved: int) -> None:
             fps = (done - saved) / (time.perf_counter() - started)
-            left = f", {clock(max(total - done, 0) / fps)} left" if total else ""
+            left = f", {clock(max(total - done, 0) / fps)} left" if total and fps else ""
             self.update(name, done, total, f"{fps:.1f} fps{left}")
 
         return advance

@@ -11,7 +11,7 @@ from upreel.cli.options import Json, with_settings
 from upreel.errors import Refused
 from upreel.settings import Settings
 
-OF_A_RUN = ("no_reuse", "work_dir", "overwrite")
+OF_A_RUN = ("no_reuse", "work_dir", "overwrite", "cluster", "cluster_wait", "no_shared_storage")
 
 
 @with_settings("model", *OF_A_RUN)

@@ -44,9 +44,15 @@ OPTIONS: Table = {
     "start": (str, "TIME", "Skip this much, in seconds or as H:MM:SS."),
     "duration": (str, "TIME", "Stop after this much."),
     "salvage": (bool, "", "Accept a source that is cut short or badly damaged."),
-    "workers": (int, "N", "Chunks decoded and encoded at once. Default: enough to keep a GPU busy, and 1 on a CPU."),
-    "chunk_seconds": (float, "S", "How much video is saved at a time, and so the most that a crash can cost."),
-    "work_dir": (str, "DIR", "Where chunks are kept. Default: beside the output."),
+    "workers": (int, "N", "Chunks made at once. Left out, as with the next two, the planner chooses."),
+    "tiles": (str, "RxC", "Cut each frame into rows and columns, which devices share."),
+    "stages": (int, "N", "Cut the model into a pipeline, with a device for each stage."),
+    "max_memory": (str, "SIZE", "What each process should keep within, such as 4G, by fewer workers and by tiles."),
+    "cluster": (str, "local|auto|ADDRESS", "Run on Ray: a private one, the one running here, or the one at HOST:PORT."),
+    "cluster_wait": (float, "S", "How long to wait for a cluster to grow. Default: refuse what does not fit now."),
+    "no_shared_storage": (bool, "", "Send the source and the chunks through Ray, even if workers can see them."),
+    "chunk_seconds": (float, "S", "How much is saved at a time, and the most a crash costs. Default: 10 or less."),
+    "work_dir": (str, "DIR|URL", "Where chunks are kept. Default: beside the output."),
     "overwrite": (bool, "", "Replace an output that exists."),
 }
 

@@ -12,7 +12,9 @@ from upreel.errors import Refused
 from upreel.jobs.report import Report
 from upreel.settings import Settings
 
-INPUTS = "Videos, stills, numbered sequences such as frame%04d.png, folders, http(s) addresses, or - for a pipe."
+INPUTS = (
+    "Videos, stills, numbered sequences such as frame%04d.png, folders, http(s) or fsspec addresses, or - for a pipe."
+)
 OUTPUT = "A file, a numbered sequence, a folder, or - for Y4M on standard output. Default: beside the input."
 
 
@@ -24,6 +26,7 @@ def upscale(
     as_json: Json = False,
 ) -> int:
     """Upscale videos or stills. If a run stops, the same command resumes it."""
+    from upreel.cluster.connection import machines_for
     from upreel.jobs.batch import is_batch, single_output
     from upreel.jobs.job import run_job
     from upreel.jobs.treatment import Models
@@ -35,8 +38,10 @@ def upscale(
             "-o - writes video to standard output, so that must be a pipe or a file, and --json cannot be used"
         )
     destination = single_output(inputs[0], output, settings)
-    with progress_bar() as bar:
-        report = run_job(inputs[0], destination, settings, Models(settings), bar.frames_of(Path(inputs[0]).name))
+    with machines_for(settings) as machines, progress_bar() as bar:
+        report = run_job(
+            inputs[0], destination, settings, Models(settings, machines), bar.frames_of(Path(inputs[0]).name)
+        )
     _tell(report)
     if as_json:
         show(report.as_dict(), as_json=True)
@@ -55,12 +60,16 @@ def _tell(report: Report) -> None:
 
 
 def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_json: bool) -> int:
+    from upreel.cluster.connection import machines_for
     from upreel.jobs.batch import listed, run_batch
+    from upreel.jobs.treatment import Models
 
     jobs = listed(inputs, output, settings)
     done, skipped, failed, statuses = [], [], [], set()
-    with progress_bar() as bar:
-        for outcome in run_batch(jobs, settings, lambda text: bar.frames_of(Path(text).name)):
+    with machines_for(settings) as machines, progress_bar() as bar:
+        for outcome in run_batch(
+            jobs, settings, Models(settings, machines), lambda text: bar.frames_of(Path(text).name)
+        ):
             if outcome.report:
                 _tell(outcome.report)
                 done.append(outcome.report.as_dict())

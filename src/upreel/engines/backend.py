@@ -10,9 +10,10 @@ from upreel.engines.compose import Treatment
 from upreel.engines.devices import CPU, gpus_named
 from upreel.engines.tunings import tunings_for
 from upreel.errors import Refused, import_extra
-from upreel.models.layers import Channel, Graph
+from upreel.models.layers import Channel, Conv, Enlarging, Graph, Layer
 from upreel.models.program import Program
 
+WINOGRAD_SIDE = 4
 FRAMES_A_GPU = 4  # one on each of its three streams, and one being copied by the host
 
 
@@ -32,6 +33,12 @@ class Backend:
     @property
     def is_on_gpu(self) -> bool:
         return self.devices != CPU
+
+    def block_of(self, layer: Layer) -> int:
+        """The side of the squares that a layer is computed in, or a multiple of it."""
+        if isinstance(layer, Enlarging):
+            return layer.scale
+        return WINOGRAD_SIDE if isinstance(layer, Conv) and self.engine == "native" else 1
 
     def build(self, program: Program, threads: int = 1, frames_at_once: int = 1) -> Engine:
         engines = [self._on(device, program, threads, frames_at_once) for device in self.devices]
@@ -55,7 +62,7 @@ class Backend:
         done = 0
         for is_graph, run in groupby(program.layers, key=lambda layer: isinstance(layer, Graph | Channel)):
             stage = program.stage(done, done := done + len(list(run)))
-            if len(stage.layers) == len(program.layers):
+            if len(stage.layers) == len(program.layers) and not is_graph:
                 return NativeEngine(program, self.precision)
             if not is_graph:
                 stages.append(NativeEngine(stage))
@@ -63,7 +70,7 @@ class Backend:
                 stages.append(OpenVinoEngine(stage, self.precision, threads, frames_at_once))
             else:
                 stages.append(OnnxRuntimeEngine(stage, self.precision, device))
-        return Staged(program, stages)
+        return Staged(program, stages, self.block_of, keeps_links=False)
 
 
 def candidates(treatment: Treatment, engine: str, precision: str, device: str) -> tuple[list[Backend], list[str]]:

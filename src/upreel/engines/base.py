@@ -1,14 +1,17 @@
 """What every engine does: run a range of layers over a rectangle of a frame."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
 from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from upreel.models.layers import Layer
-from upreel.models.program import WHOLE, Program, Tile
+from upreel.models.program import WHOLE, Area, Program, Region, Tile
 
 
 class Engine(ABC):
@@ -18,12 +21,16 @@ class Engine(ABC):
         self.program = program
 
     @abstractmethod
-    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile = WHOLE) -> None:
-        """Fill one tile of `outputs`. Several threads may call this at once."""
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
+        """Fill one area of `outputs`, reading only what that needs. Several threads may call this at once."""
 
     def new_tensor(self, layer: Layer) -> NDArray:
         """Room for an output, in the form that this engine writes and reads."""
-        return np.empty(layer.size, layer.dtype)  # type: ignore[attr-defined]
+        return np.empty(layer.size, getattr(layer, "dtype", np.int16))
+
+    def new_link(self, layer: Layer) -> Any:
+        """Room for a tensor that only passes between engines of this kind, and so can stay on the device."""
+        return self.new_tensor(layer)
 
     def tiles(self, threads: int, *, at_any_cost: bool) -> list[Tile]:
         """How to share one frame among threads. Unless `at_any_cost`, only where little is computed twice."""
@@ -33,6 +40,12 @@ class Engine(ABC):
         outputs = [self.new_tensor(layer) for layer in self.program.outputs]
         self.run(inputs, outputs)
         return outputs
+
+
+def view(tensor: Any, region: Region) -> Any:
+    """A region of any engine's tensor. Columns are the second axis, or the third of four."""
+    rows, columns = (slice(span.start, span.stop) for span in region)
+    return tensor[rows, :, columns] if tensor.ndim == 4 else tensor[rows, columns]
 
 
 class Spread(Engine):
@@ -47,7 +60,7 @@ class Spread(Engine):
     def new_tensor(self, layer: Layer) -> NDArray:
         return self._first.new_tensor(layer)
 
-    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile = WHOLE) -> None:
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
         engine = self._free.get()
         try:
             engine.run(inputs, outputs, tile)
@@ -56,16 +69,30 @@ class Spread(Engine):
 
 
 class Staged(Engine):
-    """Engines for consecutive ranges of a program's layers, run one after another."""
+    """Engines for consecutive ranges of a program's layers. Calls from several threads keep all of them busy.
 
-    def __init__(self, program: Program, stages: Sequence[Engine]) -> None:
+    `block_of` gives the side of the squares that they compute a layer in. With `keeps_links`, the tensors between them
+    are used again, which is faster, and otherwise only the part of them that one tile touches is ever resident.
+    """
+
+    def __init__(
+        self, program: Program, stages: Sequence[Engine], block_of: Callable[[Layer], int], *, keeps_links: bool
+    ) -> None:
         super().__init__(program)
-        self.stages = stages
+        self.stages, self.keeps_links, self._idle = stages, keeps_links, list[dict[Layer, Any]]()
+        self._areas = cache(lambda tile: program.needs(tile, block_of))
 
-    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile = WHOLE) -> None:
-        assert tile == WHOLE, "stages hand on whole tensors"
-        tensors = dict(zip(self.program.inputs + self.program.outputs, [*inputs, *outputs]))
+    def _links(self) -> dict[Layer, Any]:
+        with suppress(IndexError):
+            return self._idle.pop()
+        made = ((stage, layer) for stage in self.stages for layer in stage.program.outputs)
+        return {layer: stage.new_link(layer) for stage, layer in made if layer not in self.program.outputs}
+
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
+        links = self._links()
+        tensors = links | dict(zip(self.program.inputs + self.program.outputs, [*inputs, *outputs]))
         for stage in self.stages:
-            part = stage.program
-            tensors |= {layer: stage.new_tensor(layer) for layer in part.outputs if layer not in tensors}
-            stage.run([tensors[layer] for layer in part.inputs], [tensors[layer] for layer in part.outputs])
+            given, made = ([tensors[layer] for layer in each] for each in (stage.program.inputs, stage.program.outputs))
+            stage.run(given, made, self._areas(tile))
+        if self.keeps_links:
+            self._idle.append(links)

@@ -1,16 +1,14 @@
 """Chooses among the backends that could run a job."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
-
-import numpy as np
 
 from upreel.engines.backend import Backend
 from upreel.engines.compose import Treatment, compose
 from upreel.engines.devices import hardware
 from upreel.engines.gate import Gate, passes, remembered
+from upreel.engines.timing import run_seconds
 from upreel.errors import Refused
 from upreel.media.formats import PictureFormat
 
@@ -66,13 +64,8 @@ def choose(backends: Sequence[Backend], gate: Gate, source: PictureFormat, targe
 
 def _seconds(backend: Backend, treatment: Treatment, source: PictureFormat, target: PictureFormat) -> float:
     def measure() -> float:
-        engine = single.build(compose(source, target, treatment, fused=backend.fuses, is_grey=False).main)
-        rng = np.random.default_rng(0)
-        inputs = [rng.integers(100, 128, layer.size).astype(layer.dtype) for layer in engine.program.inputs]  # type: ignore[attr-defined]
-        outputs, started = engine(*inputs), time.perf_counter()
-        for _ in range(TIMED_FRAMES):
-            engine.run(inputs, outputs)
-        return (time.perf_counter() - started) / TIMED_FRAMES
+        program = compose(source, target, treatment, fused=backend.fuses, is_grey=False).main
+        return run_seconds(single.build(program), repeats=TIMED_FRAMES)
 
     single = replace(backend, devices=backend.devices[:1])
     key = treatment.identity, source, target, replace(single, steps={}), sorted(backend.steps), hardware(single.devices)

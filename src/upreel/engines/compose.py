@@ -12,7 +12,7 @@ from upreel.media.colour import conversion
 from upreel.media.formats import BT709, RGB, Colour, PictureFormat
 from upreel.models import layers
 from upreel.models.int8 import LEVEL_OFFSET
-from upreel.models.layers import MIX_BITS, Layer
+from upreel.models.layers import MIX_BITS, Layer, Size
 from upreel.models.model import Model
 from upreel.models.program import Program
 from upreel.models.resampling import LANCZOS, TRIANGLE, Filter, Grid, resampled
@@ -31,6 +31,7 @@ class Treatment:
     passes: int = 1
     strength: float = 1.0
     locks_colour: bool = True
+    at_most: Size | None = None  # what a model that sees the whole frame is given at once, where a frame does not fit
 
     @property
     def float_models(self) -> list[Model]:
@@ -44,7 +45,7 @@ class Treatment:
     def identity(self) -> str:
         """Changes whenever the result may."""
         digests = [model and model.digest for model in (self.cleaner, self.model)]
-        return f"{digests} {self.passes} {self.strength:g} {self.locks_colour}"
+        return f"{digests} {self.passes} {self.strength:g} {self.locks_colour} {self.at_most}"
 
     @property
     def window(self) -> int:
@@ -74,7 +75,7 @@ def compose(
     source: PictureFormat, target: PictureFormat, treatment: Treatment, *, fused: bool, is_grey: bool
 ) -> Programs:
     """`fused` lowers float models to layers. `is_grey` takes the colour from the source alone."""
-    return _Composer(fused).programs(source, target, treatment, is_grey)
+    return _Composer(fused, treatment.at_most).programs(source, target, treatment, is_grey)
 
 
 def _grids(layout: PictureFormat) -> list[Grids]:
@@ -99,8 +100,8 @@ def _mixed(terms: Sequence[tuple[float, _Plane]], offset: float = 0) -> _Plane:
 
 
 class _Composer:
-    def __init__(self, fused: bool) -> None:
-        self.fused = fused
+    def __init__(self, fused: bool, at_most: Size | None) -> None:
+        self.fused, self.at_most = fused, at_most
         self.resized = cache(_resized)
 
     def programs(self, source: PictureFormat, target: PictureFormat, treatment: Treatment, is_grey: bool) -> Programs:
@@ -167,7 +168,7 @@ class _Composer:
     def through(self, model: Model, image: _Image, window: Sequence[Layer] = ()) -> _Image:
         given = self.prepared(model, image)
         rows, columns = given.planes[0].grids
-        results = model.apply(window or [plane.layer for plane in given.planes], fused=self.fused)
+        results = model.apply(window or [plane.layer for plane in given.planes], fused=self.fused, at_most=self.at_most)
         scales = [layer.size[0] // rows.samples for layer in results]
         planes = [_Plane(layer, (rows.enlarged(by), columns.enlarged(by))) for layer, by in zip(results, scales)]
         enlarged = _Image(planes, given.format)

@@ -14,9 +14,9 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.engines.backend import FRAMES_A_GPU, Backend
 from upreel.engines.base import Engine
 from upreel.engines.compose import Treatment, compose
+from upreel.engines.rig import Rig
 from upreel.errors import Refused
 from upreel.media.colour import black
 from upreel.media.formats import PictureFormat
@@ -53,28 +53,17 @@ class _Runner(NamedTuple):
 class FrameUpscaler:
     """Turns pictures of any format into frames of `target`. Use it as a context manager, which stops its threads.
 
-    `is_streaming` says that other frames will be there to keep threads busy, so that one need not be split at a cost.
     With `recycles`, a frame lasts only as long as its `Pending`, which keeps the heap from fragmenting.
     """
 
     def __init__(
-        self,
-        treatment: Treatment,
-        backend: Backend,
-        framing: Framing,
-        target: PictureFormat,
-        threads: int,
-        *,
-        is_streaming: bool,
-        recycles: bool = False,
+        self, treatment: Treatment, rig: Rig, framing: Framing, target: PictureFormat, *, recycles: bool = False
     ) -> None:
-        self.treatment, self.backend, self.framing, self.target = treatment, backend, framing, target
-        threads = FRAMES_A_GPU * len(backend.devices) if backend.is_on_gpu else threads
-        self.threads, self.is_streaming = threads, is_streaming
+        self.treatment, self.rig, self.framing, self.target = treatment, rig, framing, target
         self.recycles, self._spare = recycles, list[av.VideoFrame]()
         self.busy_seconds = 0.0
-        self.frames_at_once = threads
-        self._pool = ThreadPoolExecutor(threads, "upscale")
+        self.frames_at_once = rig.calls
+        self._pool = ThreadPoolExecutor(rig.calls, "upscale")
         self._lock, self._building = threading.Lock(), threading.Lock()
         self._runner = lru_cache(maxsize=3)(self._new_runner)
 
@@ -87,19 +76,15 @@ class FrameUpscaler:
     def _new_runner(self, source: PictureFormat, inner: PictureFormat, is_grey: bool) -> _Runner:
         is_shrunk = source.width >= inner.width and source.height > inner.height
         treatment = Treatment(None) if is_shrunk and self.treatment.window == 1 else self.treatment
-        programs = compose(source, inner, treatment, fused=self.backend.fuses, is_grey=is_grey)
-        streams = min(self.threads, 4) if self.is_streaming else 1
-        front = self.backend.build(programs.front, self.threads) if programs.front else None
-        main = self.backend.build(programs.main, self.threads, streams)
-        tiles = main.tiles(self.threads, at_any_cost=not self.is_streaming)
-        self.frames_at_once = -(-self.threads // len(tiles)) if self.backend.engine != "openvino" else streams
-        return _Runner(front, main, tiles)
+        programs = compose(source, inner, treatment, fused=self.rig.backend.fuses, is_grey=is_grey)
+        main, tiles, self.frames_at_once = self.rig.assemble(programs.main)
+        return _Runner(self.rig.whole(programs.front) if programs.front else None, main, tiles)
 
     def _timed(self, engine: Engine, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile) -> None:
         started = time.perf_counter()
         engine.run(inputs, outputs, tile)
         with self._lock:
-            self.busy_seconds += (time.perf_counter() - started) / self.threads
+            self.busy_seconds += (time.perf_counter() - started) / self.rig.calls
 
     def stream(
         self, pictures: Iterable[Picture], span: tuple[float, float] = (-np.inf, np.inf), *, reuse: bool = True

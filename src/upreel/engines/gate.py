@@ -46,7 +46,7 @@ class Gate:
         pixels = hashlib.sha256(b"".join(plane.tobytes() for _, planes in crops for plane in planes)).hexdigest()
         self.key = self.treatment.identity, [layout for layout, _ in crops], pixels
 
-    def _work(self, backend: Backend, layout: PictureFormat) -> tuple[Program, list[list[NDArray]]]:
+    def work(self, backend: Backend, layout: PictureFormat) -> tuple[Program, list[list[NDArray]]]:
         """A program that gives 16-bit RGB, and its inputs for the crops of one format."""
         assert self.treatment.model
         scale = self.treatment.model.facts.scale**self.treatment.passes
@@ -68,7 +68,7 @@ class Gate:
             return backend
 
         def measure() -> Steps:
-            program, samples = self._work(exact, self.crops[0][0])
+            program, samples = self.work(exact, self.crops[0][0])
             return calibrate(program, samples[:1] + samples[2:], exact.build, 10 ** (-LEAST_DECIBELS / 10))
 
         exact = self._exact(backend)
@@ -86,7 +86,7 @@ class Gate:
     def _measured(self, backend: Backend) -> float | None:
         worst = 0.0
         for layout in dict.fromkeys(layout for layout, _ in self.crops):
-            program, samples = self._work(backend, layout)
+            program, samples = self.work(backend, layout)
             exact = self._exact(backend).build(program)
             engines = [replace(backend, devices=(device,)).build(program) for device in backend.devices]
             for sample in samples:
@@ -94,4 +94,18 @@ class Gate:
                 worst = max(worst, *(np.mean((np.stack(each(*sample)) / 65535 - wanted) ** 2) for each in engines))
         if not self.treatment.float_models:
             return 0 if worst else None
-        return round(float(-10 * np.log10(max(worst, 10 ** (-MOST_DECIBELS / 10)))), 1)
+        return _decibels(worst)
+
+
+def _decibels(error: float) -> float:
+    return round(float(-10 * np.log10(max(error, 10 ** (-MOST_DECIBELS / 10)))), 1)
+
+
+def blending_decibels(treatment: Treatment, backend: Backend, crop: Crop) -> float:
+    """How far a crop that is run in four blended parts is from the same crop run whole."""
+    multiple, results = max(model.facts.multiple for model in treatment.float_models), []
+    rows, columns = (-(-side * 5 // 8 // multiple) * multiple for side in crop[1][0].shape)
+    for at_most in (None, (rows, columns)):
+        program, (sample,) = Gate(replace(treatment, at_most=at_most), [crop]).work(backend, crop[0])
+        results.append(np.stack(backend.build(program)(*sample)) / 65535)
+    return _decibels(np.mean((results[0] - results[1]) ** 2))

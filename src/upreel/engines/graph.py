@@ -1,16 +1,20 @@
 """What the graph runtimes share: they run a `Graph` layer, and hand on its channels."""
 
+import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from itertools import product
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import pairwise, product
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from upreel.engines.base import Engine
-from upreel.models.layers import Channel, Graph
-from upreel.models.program import WHOLE, Program, Tile
+from upreel.engines.base import Engine, view
+from upreel.models.layers import Graph
+from upreel.models.program import WHOLE, Area, Program, Region, read_region
+
+Network = Callable[[NDArray[np.float32]], NDArray[np.float32]]  # its result need last only until its thread's next call
 
 
 class GraphEngine(Engine):
@@ -18,37 +22,63 @@ class GraphEngine(Engine):
         super().__init__(program)
         graph = program.layers[0]
         assert isinstance(graph, Graph)
-        self.graph = graph
-
-    def sized_model(self) -> bytes:
-        """The network with its input's size filled in, which lets a runtime plan ahead."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self.graph.model)
-        model.graph.input[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(1, self.graph.input_shape))
-        model.graph.output[0].type.tensor_type.ClearField("shape")
-        return model.SerializeToString()
+        self.graph, self.scale = graph, graph.size[0] // graph.inputs[0].size[0]
+        self._network, self._lock = cache(self._new_network), threading.Lock()
 
     @abstractmethod
-    def infer(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Run the network. The result need last only until this thread's next call."""
+    def compiled(self, model: bytes) -> Network: ...
 
-    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile = WHOLE) -> None:
-        assert tile == WHOLE, "a graph's reach is not known layer by layer"
-        given = dict(zip(self.program.inputs, inputs))
-        planes, shape = [given[layer] for layer in self.graph.inputs], self.graph.input_shape
-        scale = self.graph.size[0] // len(planes[0])
-        for (y, rows), (x, columns) in product(*map(_windows, planes[0].shape, shape[-2:])):
-            batch = np.stack([plane[y : y + shape[-2], x : x + shape[-1]] for plane in planes]).reshape(shape)
-            result = self.infer(batch).reshape(self.graph.planes, shape[-2] * scale, shape[-1] * scale)
-            kept = result[:, (rows.start - y) * scale :, (columns.start - x) * scale :]
-            for layer, output in zip(self.program.outputs, outputs):
-                assert isinstance(layer, Channel)
-                cell = output[rows.start * scale : rows.stop * scale, columns.start * scale : columns.stop * scale]
-                cell[...] = kept[layer.index, : cell.shape[0], : cell.shape[1]]
+    def _new_network(self, is_sized: bool) -> Network:
+        """A size that is filled in lets a runtime plan ahead. Tiles differ in size, and share one that is left free."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.graph.model)
+        shape: Sequence[int | str] = self.graph.input_shape if is_sized else (*self.graph.input_shape[:-2], "y", "x")
+        model.graph.input[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(1, shape))
+        model.graph.output[0].type.tensor_type.ClearField("shape")
+        return self.compiled(model.SerializeToString())
 
+    def _infer(self, planes: Sequence[NDArray], region: Region) -> NDArray:
+        size = len(region[0]), len(region[1])
+        with self._lock:
+            network = self._network(size == self.graph.input_shape[-2:])
+        batch = np.stack([view(plane, region) for plane in planes]).reshape(*self.graph.input_shape[:-2], *size)
+        return network(batch).reshape(self.graph.planes, size[0] * self.scale, size[1] * self.scale)
 
-def _windows(side: int, window: int) -> Iterator[tuple[int, range]]:
-    """Where a graph of one fixed size runs along an axis, and the part kept from each run. A quarter is margin."""
-    starts = [*range(0, side - window, max(1, window // 2)), side - window]
-    cuts = [0, *((earlier + later + window) // 2 for earlier, later in zip(starts, starts[1:])), side]  # noqa: RUF007
-    return zip(starts, map(range, cuts, cuts[1:]))
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
+        given, graph = dict(zip(self.program.inputs, inputs)), self.graph
+        planes = [given[layer] for layer in graph.inputs]
+        if not (needed := self.program.regions(tile, lambda _: 1).get(graph)):
+            return
+        channels = [(layer.index, output) for layer, output in zip(self.program.outputs, outputs)]  # type: ignore[attr-defined]
+        if not graph.overlap:
+            read = read_region(graph, 0, needed)
+            result = self._infer(planes, read)
+            rows, columns = (
+                range(s.start - at.start * self.scale, s.stop - at.start * self.scale) for s, at in zip(needed, read)
+            )
+            for index, output in channels:
+                view(output, needed)[...] = view(result[index], (rows, columns))
+            return
+        for _, output in channels:
+            output[...] = 0
+        for (rows, down), (columns, across) in product(*map(self._windows, planes[0].shape, graph.input_shape[-2:])):
+            result, weights = self._infer(planes, (rows, columns)), down[:, None] * across
+            for index, output in channels:
+                cell = output[rows.start * self.scale :, columns.start * self.scale :][: len(down), : len(across)]
+                cell += result[index] * weights
+
+    def _windows(self, side: int, window: int) -> list[tuple[range, NDArray]]:
+        """Where the graph runs along an axis, and the weight of each output sample, which add up to one.
+
+        With a known halo, one run takes over from the next at once, and the result is exact if the overlap allows.
+        """
+        step = max((window - self.graph.overlap) // self.graph.multiple, 1) * self.graph.multiple
+        starts = [*range(0, side - window, step), side - window]
+        cuts = [(earlier + later + window) // 2 for earlier, later in pairwise(starts)]
+        ramp = 1e-3 if self.graph.halo is not None else (window - step) / 2 or 1e-3
+        places = (np.arange(side * self.scale, dtype=np.float32) + 0.5) / self.scale
+        passed = [np.ones_like(places), *(((places - cut) / ramp + 0.5).clip(0, 1) for cut in cuts), 0 * places]
+        return [
+            (range(start, start + window), (entered - left)[start * self.scale :][: window * self.scale])
+            for start, (entered, left) in zip(starts, pairwise(passed))
+        ]

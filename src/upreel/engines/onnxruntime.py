@@ -5,11 +5,9 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
 import onnx
-from numpy.typing import NDArray
 
-from upreel.engines.graph import GraphEngine
+from upreel.engines.graph import GraphEngine, Network
 from upreel.errors import Refused, import_extra
 from upreel.files import cache_folder
 from upreel.models.program import Program
@@ -28,7 +26,10 @@ def runtime() -> Any:
 class OnnxRuntimeEngine(GraphEngine):
     def __init__(self, program: Program, precision: str, device: str) -> None:
         super().__init__(program)
-        model, available = self.sized_model(), runtime().get_available_providers()
+        self.precision, self.device = precision, device
+
+    def compiled(self, model: bytes) -> Network:
+        precision, device, available = self.precision, self.device, runtime().get_available_providers()
         providers: list[tuple[str, dict]] = [(CPU, {})]
         if precision == "fp16":
             from onnxruntime.transformers.float16 import convert_float_to_float16
@@ -43,11 +44,9 @@ class OnnxRuntimeEngine(GraphEngine):
                 import_extra("tensorrt", "cuda", "TensorRT")
                 providers.insert(0, (TENSORRT, place | engines | {"trt_fp16_enable": True}))
         try:
-            self._session = runtime().InferenceSession(model, providers=providers, enable_fallback=False)
+            session = runtime().InferenceSession(model, providers=providers, enable_fallback=False)
         except Exception as error:  # its errors share no base class
             raise Refused(f"ONNX Runtime cannot run this model: {str(error).strip().splitlines()[0]}") from None
-        if providers[-1][0] not in self._session.get_providers():  # it would carry on, on the CPU
+        if providers[-1][0] not in session.get_providers():  # it would carry on, on the CPU
             raise Refused(f"ONNX Runtime cannot use {device}: install onnxruntime-gpu, and remove onnxruntime")
-
-    def infer(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
-        return self._session.run(None, {self.graph.model.graph.input[0].name: batch})[0]
+        return lambda batch: session.run(None, {self.graph.model.graph.input[0].name: batch})[0]

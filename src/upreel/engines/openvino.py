@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.engines.graph import GraphEngine
+from upreel.engines.graph import GraphEngine, Network
 from upreel.errors import Refused
 from upreel.models.program import Program
 
@@ -35,22 +35,24 @@ class OpenVinoEngine(GraphEngine):
 
     def __init__(self, program: Program, precision: str, threads: int, streams: int) -> None:
         super().__init__(program)
-        settings = {
+        self._settings = {
             "INFERENCE_PRECISION_HINT": HINTS[precision],
             "NUM_STREAMS": streams,
             "INFERENCE_NUM_THREADS": threads,
             "ENABLE_CPU_PINNING": False,
         }
+
+    def compiled(self, model: bytes) -> Network:
         try:
-            self._compiled = _core().compile_model(_core().read_model(self.sized_model()), "CPU", settings)
+            compiled, local = _core().compile_model(_core().read_model(model), "CPU", self._settings), threading.local()
         except RuntimeError as error:
             raise Refused(f"OpenVINO cannot run this model: {str(error).strip().splitlines()[-1]}") from None
-        self._local = threading.local()
 
-    def infer(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
-        if not hasattr(self._local, "request"):
-            self._local.request = self._compiled.create_infer_request()
-        request = self._local.request
-        request.start_async([batch], share_inputs=True)  # only asynchronous requests are spread over the streams
-        request.wait()
-        return request.get_output_tensor().data
+        def infer(batch: NDArray[np.float32]) -> NDArray[np.float32]:
+            if not hasattr(local, "request"):
+                local.request = compiled.create_infer_request()
+            local.request.start_async([batch], share_inputs=True)  # only these are spread over the streams
+            local.request.wait()
+            return local.request.get_output_tensor().data
+
+        return infer

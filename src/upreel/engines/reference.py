@@ -12,7 +12,7 @@ from upreel.models import layers
 from upreel.models.formula import evaluate
 from upreel.models.int8 import LEAST_RESIDUAL, LEVEL_OFFSET, rescale
 from upreel.models.layers import MIX_BITS, TAP_BITS, WHITE, Layer
-from upreel.models.program import WHOLE, Tile
+from upreel.models.program import WHOLE, Area
 
 OPERATORS: dict[str, Any] = {
     "add": np.add,
@@ -28,12 +28,12 @@ OPERATORS: dict[str, Any] = {
 class ReferenceEngine(Engine):
     """Planes are `[y, x]`, and everything else is `[y, x, channel]`."""
 
-    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile = WHOLE) -> None:
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
         values = dict(zip(self.program.inputs, inputs))
         for layer in self.program.layers:
             values[layer] = compute(layer, *(values[each] for each in layer.inputs))
         for layer, output in zip(self.program.outputs, outputs):
-            cell = np.ix_(*tile.ranges(layer.size))
+            cell = np.ix_(*tile.of(layer))
             output[cell] = values[layer][cell]
 
 

@@ -1,47 +1,69 @@
-"""Times an engine on frames that are already in memory."""
+"""Times engines, layers and links."""
 
-import time
-from collections import deque
-from itertools import count
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+from itertools import pairwise
+from timeit import repeat
 
 import numpy as np
+from numpy.typing import NDArray
 
 from upreel.engines.backend import Backend
-from upreel.engines.compose import Treatment
-from upreel.engines.frames import FrameUpscaler, Pending
-from upreel.media.formats import PictureFormat
-from upreel.media.frames import new_frame, planes_of
-from upreel.media.framing import Framing
-from upreel.media.picture import Picture
+from upreel.engines.base import Engine
+from upreel.engines.devices import hardware
+from upreel.engines.gate import remembered
+from upreel.models.layers import Graph, Layer
+from upreel.models.program import WHOLE, Area, Program, Tile
+
+SAMPLE_MULTIPLY_ADDS = 40 * 10**9
+LINK_TRIAL_BYTES = 1 << 24
 
 
-def noise_picture(layout: PictureFormat) -> Picture:
-    frame, rng = new_frame(layout), np.random.default_rng(0)
-    for plane in planes_of(frame):
-        plane[...] = rng.integers(100, 128, plane.shape, plane.dtype) << (layout.depth - 8)
-    return Picture(frame, layout)
+def _filled(engine: Engine, tensors: Sequence[Layer]) -> list[NDArray]:
+    arrays = [engine.new_tensor(layer) for layer in tensors]
+    for array in arrays:
+        array.fill(0)
+    return arrays
 
 
-def frames_a_second(
-    treatment: Treatment, backend: Backend, formats: tuple[PictureFormat, PictureFormat], threads: int, seconds: float
-) -> float:
-    """From YUV planes to YUV planes, once the kernels are compiled. `formats` are the source's and the target's."""
-    source, target = formats
-    picture, framing = noise_picture(source), Framing(target.width, target.height, (1, 1))
-    pictures = (Picture(picture.frame, source, number) for number in count())
-    with FrameUpscaler(treatment, backend, framing, target, threads, is_streaming=True, recycles=True) as upscaler:
-        stream, started = upscaler.stream(pictures, reuse=False), deque[Pending]()
+def run_seconds(engine: Engine, tile: Area = WHOLE, repeats: int = 2) -> float:
+    """The fastest of a few calls, after one that compiles."""
+    inputs, outputs = _filled(engine, engine.program.inputs), _filled(engine, engine.program.outputs)
+    return min(repeat(partial(engine.run, inputs, outputs, tile), number=1, repeat=1 + repeats))
 
-        def run(seconds: float) -> float:
-            began, done = time.perf_counter(), 0
-            while not done or done % upscaler.frames_at_once or time.perf_counter() - began < seconds:
-                started.append(next(stream))
-                done += 1
-                if len(started) > upscaler.frames_at_once:
-                    started.popleft().collect()
-            while started:
-                started.popleft().collect()
-            return done / (time.perf_counter() - began)
 
-        run(seconds / 4)
-        return run(seconds)
+def sample_band(program: Program) -> Tile:
+    """Enough of a frame to time, and little enough to time quickly on one core."""
+    bands = min(max(program.multiply_adds // SAMPLE_MULTIPLY_ADDS, 1), max(program.outputs[0].size[0] // 128, 1))
+    return Tile(bands // 2, bands)
+
+
+def layer_seconds(program: Program, backend: Backend) -> list[float]:
+    """What each layer takes for a whole frame, on one core or one GPU."""
+
+    def measure() -> list[float]:
+        if backend.engine == "native":
+            from upreel.engines.native.engine import NativeEngine
+
+            seconds = NativeEngine(program, backend.precision).layer_seconds(sample_band(program))
+            return [seconds.get(layer, 0) for layer in program.layers]
+        spans = list(pairwise(program.cuts))
+        times = {start: run_seconds(backend.build(program.stage(start, stop))) for start, stop in spans}
+        return [times.get(index, 0) for index in range(len(program.layers))]
+
+    shape = [(type(layer).__name__, layer.size, layer.channels, layer.multiply_adds) for layer in program.layers]
+    graphs = [layer.model.ByteSize() for layer in program.layers if isinstance(layer, Graph)]
+    return remembered("layers", (shape, graphs, replace(backend, devices=()), hardware(backend.devices)), measure)
+
+
+@cache
+def link_speed(source: str, target: str) -> float:
+    """Bytes a second from one of this machine's devices to another."""
+    if source == "cpu":
+        given, made = np.ones((2, LINK_TRIAL_BYTES), np.uint8)
+        return LINK_TRIAL_BYTES / min(repeat(partial(np.copyto, made, given), number=1, repeat=3))
+    import torch
+
+    ends = [torch.ones(LINK_TRIAL_BYTES, dtype=torch.uint8, device=device) for device in (source, target)]
+    return LINK_TRIAL_BYTES / min(repeat(lambda: ends[1].copy_(ends[0])[0].item(), number=1, repeat=3))

@@ -7,12 +7,13 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from upreel.errors import Refused, UpreelError, as_upreel_error
+from upreel.files import is_url, path_of
 from upreel.jobs.destination import STANDARD_STREAM, Destination
 from upreel.jobs.job import Progress, run_job
 from upreel.jobs.report import Report
 from upreel.jobs.treatment import Models
 from upreel.media.codecs import SUFFIXES
-from upreel.media.location import NUMBER, is_sequence, is_url
+from upreel.media.location import NUMBER, is_sequence
 from upreel.settings import Settings
 
 MEDIA_SUFFIXES = {
@@ -34,7 +35,11 @@ class Outcome:
 
 
 def is_batch(inputs: Sequence[str]) -> bool:
-    return len(inputs) > 1 or Path(inputs[0]).is_dir()
+    return len(inputs) > 1 or _holds_files(inputs[0])
+
+
+def _holds_files(text: str) -> bool:
+    return not text.lower().startswith(("http://", "https://")) and path_of(text).is_dir()
 
 
 def _is_folder(output: str) -> bool:
@@ -53,7 +58,7 @@ def single_output(text: str, output: str | None, settings: Settings) -> Destinat
         return Destination.of(output)
     if text == STANDARD_STREAM:
         raise Refused("standard input has no name to give the output: name one with -o")
-    return _default_stem(text, _made(Path(output)) if output else None, settings.label)
+    return _default_stem(text, _made(path_of(output)) if output else None, settings.label)
 
 
 def _made(folder: Path) -> Path:
@@ -71,9 +76,15 @@ def _files_in(folder: Path, output: Path | None, label: str) -> list[Path]:
         for path in sorted(folder.rglob("*"))
         if path.suffix.lower() in MEDIA_SUFFIXES
         and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and not any(part.startswith(".") for part in path.parts[len(folder.parts) :])
     ]
-    if output and output.resolve() != folder.resolve() and output.resolve().is_relative_to(folder.resolve()):
+    is_alike = output and type(output) is type(folder)
+    if (
+        output
+        and is_alike
+        and output.resolve() != folder.resolve()
+        and output.resolve().is_relative_to(folder.resolve())
+    ):
         files = [path for path in files if not path.resolve().is_relative_to(output.resolve())]
     made = {_default_stem(str(path), None, label, with_suffix=each) for path in files for each in (False, True)}
     return [path for path in files if path.with_suffix("") not in made]
@@ -85,12 +96,12 @@ def listed(inputs: Sequence[str], output: str | None, settings: Settings) -> lis
         output and Path(output).suffix.lower() in SUFFIXES and not _is_folder(output)
     ):
         raise Refused("several inputs, or a folder, need files as inputs and a folder as -o")
-    root = Path(output) if output else None
+    root = path_of(output) if output else None
     found: dict[str, Path | None] = {}
     for text in inputs:
-        if Path(text).is_dir():
-            files = _files_in(Path(text), root, settings.label)
-            found |= {str(path): root and root / path.parent.relative_to(text) for path in files}
+        if _holds_files(text):
+            files = _files_in(top := path_of(text), root, settings.label)
+            found |= {str(path): root and root.joinpath(*path.parent.parts[len(top.parts) :]) for path in files}
         else:
             found[text] = root
     if not found:
@@ -113,12 +124,11 @@ def listed(inputs: Sequence[str], output: str | None, settings: Settings) -> lis
 
 
 def run_batch(
-    jobs: Sequence[tuple[str, Path]], settings: Settings, progress_of: Callable[[str], Progress]
+    jobs: Sequence[tuple[str, Path]], settings: Settings, models: Models, progress_of: Callable[[str], Progress]
 ) -> Iterator[Outcome]:
     """One bad file does not stop the rest. An output only ever appears whole, so one that exists is finished."""
-    models = Models(settings)
     for text, stem in jobs:
-        finished = next((path for suffix in SUFFIXES if (path := Path(f"{stem}{suffix}")).exists()), None)
+        finished = next((path for suffix in SUFFIXES if (path := stem.with_name(stem.name + suffix)).exists()), None)
         if finished and not settings.overwrite:
             yield Outcome(text, skipped_for=finished)
             continue

@@ -5,6 +5,7 @@ from functools import cache
 
 from upreel.errors import Refused
 from upreel.jobs.destination import Destination
+from upreel.jobs.machines import Machines
 from upreel.media import codecs, timecode
 from upreel.media.carrying import Cut, timecode_of
 from upreel.media.codecs import CODECS, STILL_CODECS, Needs
@@ -40,8 +41,9 @@ class Delivery:
 
 
 def plan_delivery(
-    source: Source, destination: Destination | None, settings: Settings, fields: Fields, cut: Cut, *, has_gpu: bool
+    source: Source, destination: Destination | None, settings: Settings, fields: Fields, cut: Cut, gpus: Machines | None
 ) -> Delivery:
+    """`gpus` are the machines that the job runs on, if it runs on their GPUs."""
     suffix = destination.suffix if destination else ".png" if source.is_still and not settings.codec else None
     hdr = StaticHdr.of(source.side_data)
     needs = _needs(source, hdr)
@@ -75,8 +77,9 @@ def plan_delivery(
         Encoder(encoding)  # so that it objects to its options now
     # NVENC cannot be given HDR10's data, and a quality, preset or option that the user names is the software's own.
     is_tuned = settings.crf is not None or settings.preset or settings.encoder_options
-    if has_gpu and not (hdr or is_tuned):
-        encoding = on_hardware(encoding)
+    # The join opens the encoder too, so it has to open both here and on the workers.
+    if gpus and not (hdr or is_tuned) and on_hardware(encoding) != encoding:
+        encoding = gpus.call(on_hardware, encoding)
     mux = None
     if suffix in MUXERS:
         file = source if isinstance(source, FileSource) else None

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from upreel.jobs.destination import Destination
 from upreel.jobs.job import Progress, run_job
-from upreel.jobs.plan import make_plan
+from upreel.jobs.laying_out import make_plan
 from upreel.jobs.preview import draw_crops, write_rgb_clip
 from upreel.jobs.report import Report
 from upreel.jobs.treatment import Models

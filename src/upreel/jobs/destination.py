@@ -1,13 +1,12 @@
 """Where a job's result goes, and the checks that it can go there without harm."""
 
-import os
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from upreel.errors import Refused
+from upreel.files import exists, is_local, partial_name, path_of
 from upreel.media.codecs import SUFFIXES
-from upreel.media.location import NUMBER, is_url, numbered, numbers_of
+from upreel.media.location import NUMBER, numbered, numbers_of
 
 STANDARD_STREAM = "-"
 
@@ -23,8 +22,8 @@ class Destination:
     def of(cls, text: str) -> "Destination":
         if text == STANDARD_STREAM:
             return cls(None)
-        path = Path(text)
-        if is_url(text) or path.suffix.lower() not in SUFFIXES:
+        path = Path() if text.lower().startswith(("http://", "https://")) else path_of(text)
+        if path.suffix.lower() not in SUFFIXES:
             raise Refused(f"cannot write {text}: name a folder, or a file that ends in {', '.join(SUFFIXES)}")
         is_still = path.suffix.lower() in (".png", ".tif", ".tiff", ".dpx", ".jpg", ".jpeg")
         return cls(path, is_still and len(NUMBER.findall(path.name)) == 1)
@@ -39,20 +38,22 @@ class Destination:
     def existing(self) -> list[Path]:
         if self.path and self.is_sequence:
             return [numbered(self.path, number) for number in numbers_of(self.path)]
-        return [self.path] if self.path and os.path.lexists(self.path) else []
+        return [self.path] if self.path and exists(self.path) else []
 
-    def check_writable(self, source: Path | None) -> None:
+    def check_writable(self, source: str | None) -> None:
         if self.path is None:
             return
         try:
-            tempfile.TemporaryFile(dir=self.path.parent).close()
+            trial = partial_name(self.path.parent)
+            trial.write_bytes(b"")
+            trial.unlink()
             is_folder = self.path.is_dir()
         except OSError as error:
-            raise Refused(f"cannot write {self.path}: {error.strerror}") from None
+            raise Refused(f"cannot write {self.path}: {error.strerror or error}") from None
         if is_folder:
             raise Refused(f"cannot write {self.path}: it is a folder")
-        are_files = source and source.exists() and self.path.exists()
-        if source and (source.resolve() == self.path.resolve() or (are_files and source.samefile(self.path))):
+        is_here = source and is_local(self.path) and Path(source).exists() and self.path.exists()
+        if source and (source == str(self.path) or (is_here and self.path.samefile(source))):
             raise Refused(f"the output {self.path} is the input itself: choose another name")
 
     def check_free(self, *, overwrite: bool) -> None:

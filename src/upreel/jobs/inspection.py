@@ -6,7 +6,7 @@ from typing import Any
 from upreel.engines.backend import candidates
 from upreel.engines.compose import Treatment
 from upreel.errors import Refused
-from upreel.jobs.plan import make_plan
+from upreel.jobs.laying_out import make_plan
 from upreel.jobs.sources import opened
 from upreel.jobs.treatment import Models
 from upreel.media.source import FileSource

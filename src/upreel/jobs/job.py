@@ -5,6 +5,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -12,14 +13,17 @@ from typing import BinaryIO
 import av
 
 from upreel.errors import Refused, UpreelError
-from upreel.files import partial_name
+from upreel.files import is_local, partial_name, path_of
 from upreel.jobs.destination import Destination
-from upreel.jobs.joining import join_stills, join_video, publish
+from upreel.jobs.joining import Arrivals, join_stills, join_video, publish
 from upreel.jobs.journal import Journal
-from upreel.jobs.plan import Plan, make_plan
+from upreel.jobs.laying_out import make_plan
+from upreel.jobs.machines import Machines
+from upreel.jobs.plan import Plan
 from upreel.jobs.report import Report
-from upreel.jobs.running import Tally, run_all, write_y4m
+from upreel.jobs.running import run_all, write_y4m
 from upreel.jobs.sources import opened
+from upreel.jobs.tally import Tally
 from upreel.jobs.treatment import Models
 from upreel.jobs.workspace import Workspace, workspace
 from upreel.settings import Settings
@@ -38,16 +42,16 @@ def run_job(text: str, output: Destination | Path, settings: Settings, models: M
         _check(named, text, settings)
     with explained(), opened(text, settings) as source:
         plan = make_plan(source, named, settings, models)
-        destination = named or Destination(Path(f"{output}{plan.delivery.suffix}"))
+        destination = named or Destination(output.with_name(output.name + plan.delivery.suffix))  # type: ignore[union-attr]
         if not named:
             _check(destination, text, settings)
-        job = _Job(plan, destination, settings, progress)
+        job = _Job(plan, destination, settings, models.machines, progress)
         job.run()
     return job.report(text, time.perf_counter() - started)
 
 
 def _check(destination: Destination, source: str, settings: Settings) -> None:
-    destination.check_writable(Path(source))
+    destination.check_writable(source)
     if not destination.is_sequence:  # whose first files may be this job's own, from an interrupted join
         destination.check_free(overwrite=settings.overwrite)
 
@@ -68,18 +72,24 @@ def explained() -> Iterator[None]:
 
 
 class _Job:
-    def __init__(self, plan: Plan, destination: Destination, settings: Settings, progress: Progress) -> None:
-        self.plan, self.destination, self.settings = plan, destination, settings
-        self.tally = Tally(lambda: progress(self.saved_frames + self.tally.frames, plan.frames, self.saved_frames))
-        self.notes = list(plan.notes)
+    def __init__(
+        self, plan: Plan, destination: Destination, settings: Settings, machines: Machines, progress: Progress
+    ) -> None:
+        self.plan, self.destination, self.settings, self.machines = plan, destination, settings, machines
+        self.notes, self.progress = list(plan.notes), progress
+        self.tally = Tally(self._advance, notes=self.notes)
         self.saved_frames = self.reused = self.damaged = 0
+        self.chunks = len(plan.chunks)
+
+    def _advance(self) -> None:
+        self.progress(self.saved_frames + self.tally.frames + self.tally.in_flight, self.plan.frames, self.saved_frames)
 
     def run(self) -> None:
         path, settings = self.destination.path, self.settings
         if path is None:
             self._write_y4m(sys.stdout.buffer)
             return
-        with workspace(path, Path(settings.work_dir) if settings.work_dir else None) as space:
+        with workspace(path, path_of(settings.work_dir) if settings.work_dir else None) as space:
             journal = Journal(space.chunks, self.plan.key)
             if not (self.destination.is_sequence and journal.has(self.plan.chunks[-1].number)):
                 self.destination.check_free(overwrite=settings.overwrite)
@@ -94,34 +104,49 @@ class _Job:
             with made.open("wb") as file:
                 self._write_y4m(file)
         else:
-            self._run_missing(space, journal)
+            arrivals = self._begin(space, journal)
             if not plan.delivery.mux:
-                join_stills(plan, journal, self.destination, made, overwrite=overwrite)
+                self._run_missing(journal, arrivals)
+                join_stills(plan, journal, arrivals, self.destination, made, overwrite=overwrite)
                 return
-            join_video(plan, journal, made)
+            with ThreadPoolExecutor(1, "join") as pool:
+                joined = pool.submit(join_video, plan, journal, arrivals, made)
+                try:
+                    self._run_missing(journal, arrivals)
+                    joined.result()
+                finally:
+                    arrivals.end(is_complete=False)
         publish(made, self.destination.path, overwrite=overwrite)
 
     def _write_y4m(self, file: BinaryIO) -> None:
-        if again := write_y4m(self.plan, file, self.tally, reuse=not self.settings.no_reuse):
+        if again := write_y4m(self.plan, file, self.tally, self.machines):
             self.notes.append(f"Y4M has one frame rate, so {again} frames were written again to keep the timing")
         self.damaged = self.tally.damaged
         self._check_frames()
 
-    def _run_missing(self, space: Workspace, journal: Journal) -> None:
+    def _begin(self, space: Workspace, journal: Journal) -> Arrivals:
         chunks = self.plan.chunks
         saved = {chunk.number for chunk in chunks if journal.has(chunk.number)}
         self.reused, self.saved_frames = len(saved), sum(len(journal.record(number).times) for number in saved)
         saved_bytes = sum(journal.path(number).stat().st_size for number in saved)
         self._check_space([(space.beside, 1), (space.chunks, 1 - len(saved) / len(chunks))], saved_bytes)
         journal.begin(self.plan.describe())
-        missing = [chunk for chunk in chunks if chunk.number not in saved]
-        run_all(self.plan, missing, journal, self.tally, reuse=not self.settings.no_reuse)
-        lost_captions = 0
-        for record in (journal.record(chunk.number) for chunk in chunks):
+        arrivals = Arrivals(saved)
+        journal.on_saved = arrivals.add
+        return arrivals
+
+    def _run_missing(self, journal: Journal, arrivals: Arrivals) -> None:
+        missing = [chunk for chunk in self.plan.chunks if chunk.number not in arrivals.saved]
+        run_all(self.plan, missing, journal, self.tally, self.machines, self.settings)
+        self.chunks, lost_captions = len(arrivals.saved), 0
+        if self.plan.frames and self.chunks != len(self.plan.chunks):
+            raise UpreelError(f"only {self.chunks} of {len(self.plan.chunks)} chunks were saved: run again to resume")
+        for record in map(journal.record, range(self.chunks)):
             self.damaged, lost_captions = self.damaged + record.damaged, lost_captions + record.lost_captions
         if lost_captions and self.plan.delivery.mux:
             self.notes.append("closed captions that start part-way are left out: --codec h264 or hevc keeps them")
         self._check_frames()
+        arrivals.end(is_complete=True)
 
     def _check_frames(self) -> None:
         frames, name = self.saved_frames + self.tally.frames, self.plan.source.name
@@ -139,6 +164,7 @@ class _Job:
         size = self.plan.estimated_bytes
         if self.saved_frames and self.plan.frames:
             size = saved_bytes * self.plan.frames / self.saved_frames
+        shares = [(folder, share) for folder, share in shares if is_local(folder)]
         for folder, _ in shares:
             needed = size * sum(share for other, share in shares if other.stat().st_dev == folder.stat().st_dev)
             if needed > (free := shutil.disk_usage(folder).free):
@@ -150,11 +176,15 @@ class _Job:
     def report(self, source: str, seconds: float) -> Report:
         plan, tally, encoding = self.plan, self.tally, self.plan.delivery.encoding
         assert plan.treatment.model
+        layout, is_cluster = plan.layout, plan.hardware.is_cluster
+        workers, is_dealt = max(layout.workers, len(tally.chunks_by_worker)), encoding.codec == "y4m"
         times = {
-            "decode": tally.decode.seconds / plan.workers,
-            "upscale": tally.upscale_seconds,
-            "encode": tally.encode.seconds / plan.workers,
+            "decode": tally.decode.seconds / (1 if is_dealt else workers),
+            "upscale": tally.upscale.seconds / (workers if is_cluster and not is_dealt else 1),
+            "encode": tally.encode.seconds / (1 if is_dealt else workers),
         }
+        devices = len(plan.backend.devices) if plan.backend.is_on_gpu else layout.cores
+        devices *= (len(tally.chunks_by_worker) or workers) * layout.members if is_cluster else 1
         return Report(
             input=source,
             output=str(self.destination),
@@ -168,14 +198,19 @@ class _Job:
             devices=list(plan.backend.devices),
             decoder="nvdec" if plan.source.accelerator else "software",
             encoder=encoding.encoder,
-            workers=plan.workers,
+            workers=workers,
+            tiles=layout.tiles_text,
+            stages=layout.stages,
+            tile_difference_db=plan.tile_difference,
+            chunks_by_worker=tally.chunks_by_worker,
+            device_seconds=round(seconds * devices, 3),
             fidelity_db=plan.fidelity,
             frames=self.saved_frames + tally.frames,
             frames_repeated=tally.repeats,
             damaged_packets=self.damaged,
             seconds=round(seconds, 3),
             fps=round(tally.frames / seconds, 3),
-            chunks=len(plan.chunks),
+            chunks=self.chunks,
             chunks_reused=self.reused,
             busy={stage: round(busy / seconds, 3) for stage, busy in times.items()},
             notes=self.notes,

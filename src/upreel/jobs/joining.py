@@ -1,72 +1,120 @@
-"""Joins saved chunks into the output by copying their packets, and puts it in place."""
+"""Joins saved chunks into the output by copying their packets, as they arrive, and puts it in place."""
 
-import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from itertools import chain, count, pairwise
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from upreel.errors import Refused, UpreelError
-from upreel.files import sync
+from upreel.files import exists, move
 from upreel.jobs.destination import Destination
-from upreel.jobs.journal import Journal
+from upreel.jobs.journal import Journal, Record
 from upreel.jobs.plan import Plan
 from upreel.media.location import numbered
-from upreel.media.muxing import Timed
+from upreel.media.muxing import Mux, Timed
 from upreel.media.source import FileSource
 
 
 def publish(made: Path, path: Path, *, overwrite: bool) -> None:
     """Rename a finished file. One that has appeared under the name meanwhile is not replaced unasked."""
-    sync(made)
-    if not overwrite and os.path.lexists(path):
+    if not overwrite and exists(path):
         raise Refused(f"{path} appeared while this job ran: move it and run again, or use --overwrite")
-    made.replace(path)
+    move(made, path)
 
 
-def join_video(plan: Plan, journal: Journal, path: Path) -> None:
-    mux = plan.delivery.mux
-    assert mux
-    parts, delay, parameter_sets, last_duration = [], 0, set(), 0
-    for chunk in plan.chunks:
-        record = journal.record(chunk.number)
-        parts.append(np.array(record.times, np.int64))
-        delay = max([delay, *(place - frame for place, frame in enumerate(record.frames))])
-        parameter_sets.add(record.parameter_sets)
-        last_duration = record.last_duration or last_duration
-    times = np.concatenate(parts) - round(mux.cut.start * mux.clock)
-    times -= min(times[0], 0)
-    durations = np.diff(times, append=times[-1] + last_duration)
-    if len(parameter_sets) > 1 or (durations <= 0).any():
-        raise UpreelError("the saved chunks do not fit together")
-    # A packet is decoded when the picture `delay` places before it is shown. That holds across chunks and at any rate.
-    decode_times = np.concatenate([times[0] - durations[0] * np.arange(delay, 0, -1), times])
+class Arrivals:
+    """The numbers of saved chunks, in order. Iterating waits for each."""
+
+    def __init__(self, saved: Iterable[int]) -> None:
+        self.saved, self._changed = set(saved), threading.Condition()
+        self._is_complete = self._is_abandoned = False
+
+    def add(self, number: int) -> None:
+        with self._changed:
+            self.saved.add(number)
+            self._changed.notify_all()
+
+    def end(self, *, is_complete: bool) -> None:
+        with self._changed:
+            self._is_complete, self._is_abandoned = is_complete, not is_complete
+            self._changed.notify_all()
+
+    def __iter__(self) -> Iterator[int]:
+        for number in count():
+            with self._changed:
+                while not (number in self.saved or self._is_complete or self._is_abandoned):
+                    self._changed.wait()
+            if self._is_abandoned:
+                raise CancelledError
+            if number not in self.saved:
+                return
+            yield number
+
+
+class _DeeperReordering(Exception):
+    """A chunk's packets are shown further from their places than the join allowed for."""
+
+
+def join_video(plan: Plan, journal: Journal, numbers: Iterable[int], path: Path) -> None:
+    assert plan.delivery.mux
+    delay = 0
+    while True:
+        try:
+            return _join(plan.delivery.mux, journal, numbers, path, delay)
+        except _DeeperReordering as deeper:
+            (delay,) = deeper.args
+
+
+def _delay_of(record: Record) -> int:
+    return max(place - frame for place, frame in enumerate(record.frames))
+
+
+def _join(mux: Mux, journal: Journal, numbers: Iterable[int], path: Path, least_delay: int) -> None:
+    records = (record for record in map(journal.record, numbers) if record.times)
+    pairs = pairwise(chain(records, [None]))  # a chunk's last frame lasts until the next one's first
+    head = next(pairs)
+    assert head[0]
+    parameter_sets, delay = head[0].parameter_sets, max(_delay_of(head[0]), least_delay)
+    origin, parts = min(round(mux.cut.start * mux.clock), head[0].times[0]), list[NDArray]()
 
     def packets() -> Iterator[Timed]:
-        first = 0
-        for chunk, part in zip(plan.chunks, parts):
-            for place, (data, frame, is_keyframe) in enumerate(journal.packets(journal.record(chunk.number)), first):
-                yield Timed(
-                    data,
-                    is_keyframe,
-                    int(times[first + frame]),
-                    int(decode_times[place]),
-                    int(durations[first + frame]),
-                )
-            first += len(part)
+        earlier = None
+        for record, following in chain([head], pairs):
+            assert record
+            times = np.array(record.times, np.int64) - origin
+            durations = np.diff(
+                times, append=following.times[0] - origin if following else times[-1] + record.last_duration
+            )
+            if record.parameter_sets != parameter_sets or (durations <= 0).any():
+                raise UpreelError("the saved chunks do not fit together")
+            if _delay_of(record) > delay:
+                raise _DeeperReordering(_delay_of(record))
+            # A packet is decoded when the picture `delay` places before it is shown, across chunks and at any rate.
+            earlier = times[0] - durations[0] * np.arange(delay, 0, -1) if earlier is None else earlier
+            decode_times = np.concatenate([earlier, times])
+            earlier = decode_times[len(times) :]
+            parts.append(times)
+            for (data, frame, is_keyframe), dts in zip(journal.packets(record), decode_times.tolist()):
+                yield Timed(data, is_keyframe, int(times[frame]), dts, int(durations[frame]))
 
-    mux.write(path, packets(), times, bytes.fromhex(parameter_sets.pop()))
+    mux.write(path, packets(), lambda: np.concatenate(parts), bytes.fromhex(parameter_sets))
 
 
-def join_stills(plan: Plan, journal: Journal, destination: Destination, scratch: Path, *, overwrite: bool) -> None:
+def join_stills(
+    plan: Plan, journal: Journal, numbers: Iterable[int], destination: Destination, scratch: Path, *, overwrite: bool
+) -> None:
     """Each packet is a whole file. A sequence keeps its source's numbers, and otherwise counts from 1."""
     assert destination.path
     source, number = plan.source, 1
     if isinstance(source, FileSource) and source.location.first_number is not None:
         number = source.location.first_number + source.rank(journal.record(0).times[0])
     stale = set(destination.existing())
-    for chunk in plan.chunks:
-        for packet in journal.packets(journal.record(chunk.number)):
+    for record in map(journal.record, numbers):
+        for packet in journal.packets(record):
             path = numbered(destination.path, number) if destination.is_sequence else destination.path
             number += 1
             if not (path in stale and path.read_bytes() == packet.data):  # else an interrupted join put it there

@@ -6,13 +6,16 @@ SHA-256 of all that. It gets its name only once it has been read back and found 
 
 import hashlib
 import json
-from collections.abc import Iterator
+import secrets
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from upreel.errors import UpreelError
-from upreel.files import appearing
+from upreel.files import appearing, move, partial_name
 from upreel.media.encoding import Encoded
 
 FORMAT_VERSION = 1
@@ -43,8 +46,17 @@ class Record:
 
 
 class ChunkWriter:
-    def __init__(self, path: Path, record: Record) -> None:
-        self.record, self._file, self._digest = record, path.open("wb"), hashlib.sha256()
+    """Use it as a context manager, which checks and seals the chunk."""
+
+    def __init__(self, file: BinaryIO, record: Record) -> None:
+        self.record, self._file, self._digest = record, file, hashlib.sha256()
+
+    def __enter__(self) -> "ChunkWriter":
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if not error:
+            self.seal()
 
     def _write(self, data: bytes) -> None:
         self._file.write(data)
@@ -57,12 +69,11 @@ class ChunkWriter:
         self.record.keyframes.append(int(packet.is_keyframe))
 
     def seal(self) -> None:
+        if not self.record.is_sound:
+            raise UpreelError(f"the encoder did not give one packet for each frame of chunk {self.record.number}")
         text = json.dumps(asdict(self.record)).encode()
         self._write(text + len(text).to_bytes(8))
         self._file.write(self._digest.digest())
-
-    def close(self) -> None:
-        self._file.close()
 
 
 def _read_record(path: Path) -> Record:
@@ -87,11 +98,18 @@ class Journal:
 
     def __init__(self, root: Path, key: str) -> None:
         self.folder, self.key = root / key[:24], key
+        self.on_saved: Callable[[int], object] = lambda _: None
+        self._committed, self._locks = set[int](), dict[int, threading.Lock]()
 
     def begin(self, plan: dict[str, object]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        with appearing(self.folder / "plan.json") as partial:
-            partial.write_text(json.dumps({"version": FORMAT_VERSION, "key": self.key, **plan}, indent=1))
+        run = secrets.token_hex(8)  # by which a worker tells this folder from one that only has the same path
+        with appearing(self.plan_path) as partial:
+            partial.write_text(json.dumps({"version": FORMAT_VERSION, "key": self.key, "run": run, **plan}, indent=1))
+
+    @property
+    def plan_path(self) -> Path:
+        return self.folder / "plan.json"
 
     def path(self, number: int) -> Path:
         return self.folder / f"{number:06}.chunk"
@@ -109,16 +127,40 @@ class Journal:
         return _read_record(self.path(number))
 
     @contextmanager
-    def writing(self, number: int) -> Iterator[ChunkWriter]:
-        with appearing(self.path(number)) as partial:
-            writer = ChunkWriter(partial, Record(self.key, number))
-            try:
+    def drafting(self, number: int, draft: Path) -> Iterator[ChunkWriter]:
+        """Write and check a chunk under a name of its own, which any number of workers can do at once."""
+        try:
+            with draft.open("wb") as file, ChunkWriter(file, Record(self.key, number)) as writer:
                 yield writer
-                writer.seal()
-            finally:
-                writer.close()
-            if not self._is_good(partial, number):
+            if not self._is_good(draft, number):
                 raise UpreelError(f"chunk {number} did not read back as it was written")
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
+
+    def commit(self, number: int, draft: Path) -> None:
+        """Give a draft its name. Only the first of a number counts, so a late one never changes what the join reads."""
+        with self._locks.setdefault(number, threading.Lock()):
+            if number in self._committed:
+                draft.unlink(missing_ok=True)
+                return
+            move(draft, self.path(number))
+            self._committed.add(number)
+        self.on_saved(number)
+
+    def receive(self, number: int, data: bytes) -> None:
+        """Save a chunk that was drafted where this storage cannot be seen."""
+        if hashlib.sha256(memoryview(data)[:-32]).digest() != data[-32:]:
+            raise UpreelError(f"chunk {number} was damaged on its way here")
+        draft = partial_name(self.folder)
+        draft.write_bytes(data)
+        self.commit(number, draft)
+
+    @contextmanager
+    def writing(self, number: int) -> Iterator[ChunkWriter]:
+        with self.drafting(number, draft := partial_name(self.folder)) as writer:
+            yield writer
+        self.commit(number, draft)
 
     def packets(self, record: Record) -> Iterator[Encoded]:
         with self.path(record.number).open("rb") as file:

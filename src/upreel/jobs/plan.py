@@ -1,9 +1,11 @@
 """A plan is data: everything that decides the output's bytes, worked out before any of them is made."""
 
+import dataclasses
 import hashlib
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,8 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upreel.engines.backend import Backend
-from upreel.engines.compose import Treatment
-from upreel.engines.devices import usable_cores
+from upreel.engines.compose import Treatment, compose
 from upreel.errors import Refused
 from upreel.jobs.delivery import Delivery, plan_delivery
 from upreel.jobs.destination import Destination
@@ -21,13 +22,17 @@ from upreel.jobs.treatment import Models
 from upreel.media import scenes
 from upreel.media.carrying import Cut
 from upreel.media.codecs import CODECS
+from upreel.media.formats import PictureFormat
 from upreel.media.hardware import use_hardware_decoder
 from upreel.media.progressive import Fields, plan_fields
 from upreel.media.source import FileSource, Source
+from upreel.models.program import Program
+from upreel.parallel.layout import Hardware, Layout
 from upreel.settings import Settings
 from upreel.version import __version__
 
-CORES_AN_ENCODER = 4  # beyond this, more chunks at once use cores better than more threads on one do
+USUAL_CHUNK_SECONDS, LEAST_CHUNK_SECONDS = 10, 1
+RUN_BYTES = 256 << 20  # of a pipe's frames in one chunk
 
 
 class Chunk(NamedTuple):
@@ -47,9 +52,35 @@ class Plan:
     fidelity: float | None
     delivery: Delivery
     chunks: list[Chunk]
-    workers: int
+    chunk_seconds: float
     frames: int | None  # exact unless fields are made into frames, and unknown for a pipe
     notes: list[str]
+    reuses_frames: bool
+    hardware: Hardware
+    layout: Layout
+    codec_seconds: float = 0  # of one core, to decode and encode a frame, where that was measured
+    tile_difference: float | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @property
+    def formats(self) -> tuple[PictureFormat, PictureFormat]:
+        """What the model is given, and the output."""
+        return self.delivery.framing.cropped(self.source.first)[0], self.delivery.encoding.format
+
+    @cached_property
+    def program(self) -> Program:
+        return compose(*self.formats, self.treatment, fused=self.backend.fuses, is_grey=False).main
+
+    @property
+    def is_streaming(self) -> bool:
+        return self.frames is None or self.frames >= 2 * self.layout.cores
+
+    @property
+    def run_frames(self) -> int:
+        """How many of a pipe's frames are dealt out together."""
+        return max(min(round(self.chunk_seconds * self.fields.rate), RUN_BYTES // self.formats[0].frame_bytes), 1)
 
     @property
     def margin(self) -> int:
@@ -58,13 +89,18 @@ class Plan:
         return self.fields.margin + (2 * (window + scenes.MARGIN) if window > 1 else 0)
 
     @property
+    def other_bytes(self) -> float:
+        """Of the other tracks, for each frame."""
+        scan = self.source.scan if isinstance(self.source, FileSource) else None
+        return float(scan.other_bytes / len(scan.packets) * self.source.rate / self.fields.rate) if scan else 0
+
+    @property
     def estimated_bytes(self) -> float:
         """A guess at the output's size."""
-        encoding, source = self.delivery.encoding, self.source
+        encoding = self.delivery.encoding
         pixels = encoding.format.width * encoding.format.height
         bits = int(encoding.options["b"]) / encoding.rate if encoding.options.get("b", "").isdigit() else None
-        tracks = source.scan.other_bytes / len(source.scan.packets) if isinstance(source, FileSource) else 0
-        return float((bits or pixels * CODECS[encoding.codec].bits_a_pixel) / 8 + tracks) * (self.frames or 0)
+        return float((bits or pixels * CODECS[encoding.codec].bits_a_pixel) / 8 + self.other_bytes) * (self.frames or 0)
 
     def describe(self) -> dict[str, object]:
         """What saved chunks depend on, as plain data."""
@@ -79,13 +115,13 @@ class Plan:
             "chunks": [str(chunk.start) for chunk in self.chunks] + [str(self.chunks[-1].stop)],
         }
 
-    @property
+    @cached_property
     def key(self) -> str:
         return hashlib.sha256(repr(self.describe()).encode()).hexdigest()
 
 
-def make_plan(source: Source, destination: Destination | None, settings: Settings, models: Models) -> Plan:
-    """With no destination, the plan chooses the kind of file."""
+def draft_plan(source: Source, destination: Destination | None, settings: Settings, models: Models) -> Plan:
+    """All but the layout. With no destination, the plan chooses the kind of file."""
     notes = models.notes
     if isinstance(source, FileSource) and source.scan.is_cut_short:
         where = f"{source.name} is cut short at {source.timeline.times[-1] / source.clock - source.origin:.2f} s"
@@ -100,27 +136,25 @@ def make_plan(source: Source, destination: Destination | None, settings: Setting
     if fields.usual != "progressive":
         found = {"video": "interlaced video", "film": "telecined film"}[fields.usual]
         notes.append(f"{found} is made progressive at {float(fields.rate):.5g} fps")
-    delivery = plan_delivery(source, destination, settings, fields, cut, has_gpu=models.backends[0].is_on_gpu)
-    treatment = models.treatment(source.first.shown_format)
-    chunks, frames = _chunks(source, cut, settings, fields)
+    has_gpu = models.backends[0].is_on_gpu
+    delivery = plan_delivery(source, destination, settings, fields, cut, models.machines if has_gpu else None)
+    formats = delivery.framing.cropped(source.first)[0], delivery.encoding.format
+    treatment = models.treatment(*formats)
+    chunks, seconds, frames = _chunks(source, cut, settings, fields)
     if delivery.is_single_still:
         chunks, frames = [chunks[0]._replace(stop=chunks[-1].stop)], 1
-    formats = source.first.shown_format, delivery.encoding.format
     backend, fidelity, remarks = models.choice(
         treatment, formats, lambda: (run[len(run) // 2] for run in source.sample_runs() if run)
     )
-    if backend.is_on_gpu and isinstance(source, FileSource):
+    hardware = models.machines.hardware(backend)
+    if backend.is_on_gpu and isinstance(source, FileSource) and not hardware.is_cluster:
         use_hardware_decoder(source, backend.devices[0])
-    is_software = delivery.encoding.encoder == CODECS[delivery.encoding.codec].encoder
-    workers = settings.workers or (
-        max(1, usable_cores() // CORES_AN_ENCODER) if backend.is_on_gpu and is_software else 1
-    )
-    workers = 1 if delivery.encoding.codec == "y4m" else min(workers, len(chunks))
     notes += delivery.notes + remarks
-    return Plan(source, fields, treatment, backend, fidelity, delivery, chunks, workers, frames, notes)
+    made = source, fields, treatment, backend, fidelity, delivery, chunks, seconds, frames, notes
+    return Plan(*made, not settings.no_reuse, hardware, Layout())
 
 
-def _chunks(source: Source, cut: Cut, settings: Settings, fields: Fields) -> tuple[list[Chunk], int | None]:
+def _chunks(source: Source, cut: Cut, settings: Settings, fields: Fields) -> tuple[list[Chunk], float, int | None]:
     # A cut that falls a rounding error after a frame's time is meant to fall on it.
     start, stop = (
         math.inf if time is None else math.ceil((time - Fraction(1, 2000)) * source.clock)
@@ -128,17 +162,20 @@ def _chunks(source: Source, cut: Cut, settings: Settings, fields: Fields) -> tup
     )
     start = start if settings.start else -math.inf
     if not isinstance(source, FileSource):
-        return [Chunk(0, start, stop)], None
+        return [Chunk(0, start, stop)], settings.chunk_seconds or USUAL_CHUNK_SECONDS, None
     times = source.timeline.times[:-1]
     kept = times[(times >= start) & (times < stop)]
     if not len(kept):
         length = source.timeline.times[-1] / source.clock - source.origin
         raise Refused(f"--start and --duration select no frame of {source.name}, which lasts {length:.2f} s")
-    cuts = chunk_starts(
-        kept, np.sort(source.timeline.packet_times[source.keyframes]), settings.chunk_seconds * source.clock
-    )
+    # Only options decide the chunks, and never the hardware, so that a job resumes on any.
+    share = float(len(kept) / source.rate) / (settings.workers or 1)
+    seconds = settings.chunk_seconds or USUAL_CHUNK_SECONDS
+    if settings.workers and settings.workers > 1 and not settings.chunk_seconds:
+        seconds = max(share / math.ceil(share / seconds), LEAST_CHUNK_SECONDS)
+    cuts = chunk_starts(kept, np.sort(source.timeline.packet_times[source.keyframes]), seconds * source.clock)
     chunks = [Chunk(number, *span) for number, span in enumerate(pairwise([start, *cuts, stop]))]
-    return chunks, max(1, round(len(kept) * fields.rate / source.rate))
+    return chunks, seconds, max(1, round(len(kept) * fields.rate / source.rate))
 
 
 def chunk_starts(times: NDArray, keyframes: NDArray, length: float) -> list[int]:

@@ -1,8 +1,7 @@
 """Several models beside Lanczos, as crops and as a few moving seconds, with what a whole run would cost."""
 
-import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
@@ -17,15 +16,17 @@ from upreel.engines.compose import Treatment
 from upreel.engines.crops import busiest
 from upreel.engines.devices import usable_cores
 from upreel.engines.frames import FrameUpscaler
+from upreel.engines.rig import Rig
 from upreel.errors import Refused
 from upreel.files import appearing
+from upreel.jobs.advice import Estimate, estimate
 from upreel.jobs.destination import Destination
 from upreel.jobs.job import explained
-from upreel.jobs.plan import Plan, make_plan
-from upreel.jobs.running import Tally, upscaled, upscaler_for
+from upreel.jobs.laying_out import make_plan
+from upreel.jobs.machines import Machines
+from upreel.jobs.plan import Plan
 from upreel.jobs.sources import opened
 from upreel.jobs.treatment import Models
-from upreel.media.encoding import Encoder
 from upreel.media.formats import RGB, Colour, PictureFormat
 from upreel.media.frames import new_frame, planes_of
 from upreel.media.framing import Framing
@@ -37,17 +38,6 @@ from upreel.settings import Settings
 PANEL = 640, 480  # output pixels shown of each version
 CONTEXT = 24  # source pixels around a crop that are upscaled with it and not shown
 SCENES = 3
-TRIAL_SECONDS, MOST_TRIAL_FRAMES = 4, 48
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A prediction from a few whole frames."""
-
-    model: str
-    fps: float
-    seconds: float
-    megabytes: float
 
 
 def preview(
@@ -63,13 +53,13 @@ def preview(
             raise Refused("a preview looks at several places in its source, which a pipe does not allow")
         files = [picture, *[picture.with_suffix(".mp4")] * (seconds > 0 and not source.is_still)]
         for file in map(Destination, files):
-            file.check_writable(Path(text))
+            file.check_writable(text)
             file.check_free(overwrite=versions[0].overwrite)
         plans = [make_plan(source, None, settings, Models(settings)) for settings in versions]
         draw_crops(plans, picture)
         for clip in files[1:]:
             _write_clip(plans, clip, seconds)
-        return files, [_estimate(plan) for plan in plans]
+        return files, [estimate(plan, Machines()) for plan in plans]
 
 
 def _moment(plan: Plan, share: float, frames: int) -> int:
@@ -106,7 +96,9 @@ def _panels(plans: Sequence[Plan], pictures: Sequence[Picture], span: range) -> 
     versions = [(Treatment(None), Backend("native", "int8")), *((plan.treatment, plan.backend) for plan in plans)]
     panels = []
     for treatment, backend in versions:
-        with FrameUpscaler(treatment, backend, framing, target, usable_cores(), is_streaming=len(span) > 1) as upscaler:
+        with FrameUpscaler(
+            treatment, Rig(backend, usable_cores(), is_streaming=len(span) > 1), framing, target
+        ) as upscaler:
             started = list(upscaler.stream(crops, (span.start, span.stop)))
             name = treatment.model.name if treatment.model else "Lanczos"
             panels.append([_labelled(pending.collect(), box, name) for pending in started])
@@ -162,23 +154,3 @@ def write_rgb_clip(path: Path, frames: Iterable[NDArray], rate: Fraction, crf: i
             frame = av.VideoFrame.from_ndarray(samples)
             output.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")))
         output.mux(stream.encode(None))
-
-
-def _estimate(plan: Plan) -> Estimate:
-    """Run the real job for a few seconds from its middle."""
-    encoder, tally, sizes = Encoder(plan.delivery.encoding), Tally(lambda: None), []
-    began = time.perf_counter()
-    span = _moment(plan, 0.5, MOST_TRIAL_FRAMES), plan.chunks[-1].stop
-    with upscaler_for(plan, tally) as upscaler, upscaled(plan, upscaler, span, tally, reuse=True) as frames:
-        for pending in islice(frames, MOST_TRIAL_FRAMES):
-            sizes += [len(packet.data) for packet in encoder.encode(pending.collect())]
-            tally.count(pending)
-            if tally.frames > 2 * usable_cores() and time.perf_counter() - began > TRIAL_SECONDS:
-                break
-        sizes += [len(packet.data) for packet in encoder.encode(None)]
-        fps = tally.frames / (time.perf_counter() - began)
-    total = plan.frames or 1
-    keyframes = len(plan.chunks)
-    size = sizes[0] * keyframes + np.mean(sizes[1:] or sizes) * (total - keyframes)
-    assert plan.treatment.model
-    return Estimate(plan.treatment.model.name, round(fps, 2), round(total / fps, 1), round(float(size) / 1e6, 1))

@@ -25,8 +25,11 @@ class Report:
     seconds: float
     fps: float  # of the frames that this run made
     workers: int
-    tiles: str = "1x1"
-    stages: int = 1
+    tiles: str
+    stages: int
+    tile_difference_db: float | None  # of blended tiles against a whole run, where a model had to be cut so
+    chunks_by_worker: list[int]  # on a cluster
+    device_seconds: float  # of GPUs, or without one, of cores
     chunks: int
     chunks_reused: int
     busy: dict[str, float]  # the share of the time that decode, upscale and encode were each at work

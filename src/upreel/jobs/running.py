@@ -3,111 +3,136 @@
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from itertools import groupby, islice
 from typing import BinaryIO
 
-from upreel.engines.devices import usable_cores
 from upreel.engines.frames import FrameUpscaler, Pending
-from upreel.jobs.journal import Journal
-from upreel.jobs.overlap import Ahead, Stopwatch
+from upreel.engines.rig import Rig
+from upreel.jobs.coordinator import Coordinator
+from upreel.jobs.journal import ChunkWriter, Journal
+from upreel.jobs.machines import Machines
+from upreel.jobs.overlap import Ahead
 from upreel.jobs.plan import Chunk, Plan
+from upreel.jobs.tally import Tally
+from upreel.jobs.tasks import tasks_of
 from upreel.media import y4m
 from upreel.media.encoding import Encoder
+from upreel.media.picture import Picture
 from upreel.media.progressive import progressive
+from upreel.settings import Settings
 
 DECODED_AHEAD = 2
+PATIENCE_SECONDS = 120  # without any worker, on a cluster that was not said to need longer
+
+Writing = Callable[[int], AbstractContextManager[ChunkWriter]]
 
 
-@dataclass
-class Tally:
-    """What this run did, as against what it found already done."""
-
-    advance: Callable[[], object]
-    frames: int = 0
-    repeats: int = 0
-    damaged: int = 0
-    upscale_seconds: float = 0.0
-    decode: Stopwatch = field(default_factory=Stopwatch)
-    encode: Stopwatch = field(default_factory=Stopwatch)
-    is_stopped: bool = False  # tells workers to leave their chunks unfinished
-    _lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def count(self, pending: Pending) -> None:
-        if self.is_stopped:
-            raise CancelledError
-        with self._lock:
-            self.frames += 1
-            self.repeats += pending.original is not None
-            self.damaged += pending.picture.damaged
-            self.advance()
+def upscaler_on(plan: Plan, rig: Rig) -> FrameUpscaler:
+    return FrameUpscaler(plan.treatment, rig, plan.delivery.framing, plan.delivery.encoding.format, recycles=True)
 
 
 @contextmanager
-def upscaler_for(plan: Plan, tally: Tally) -> Iterator[FrameUpscaler]:
-    delivery, threads = plan.delivery, usable_cores()
-    is_streaming = plan.frames is None or plan.frames >= 2 * threads
-    with FrameUpscaler(
-        plan.treatment,
-        plan.backend,
-        delivery.framing,
-        delivery.encoding.format,
-        threads,
-        is_streaming=is_streaming,
-        recycles=True,
-    ) as upscaler:
+def upscaler_for(plan: Plan, machines: Machines, tally: Tally) -> Iterator[FrameUpscaler]:
+    with (
+        machines.rig(plan.backend, plan.layout, is_streaming=plan.is_streaming) as rig,
+        upscaler_on(plan, rig) as upscaler,
+    ):
         yield upscaler
-    tally.upscale_seconds += upscaler.busy_seconds
+    tally.upscale.seconds += upscaler.busy_seconds
 
 
 @contextmanager
 def upscaled(
-    plan: Plan, upscaler: FrameUpscaler, span: tuple[float, float], tally: Tally, *, reuse: bool
+    plan: Plan, upscaler: FrameUpscaler, span: tuple[float, float], tally: Tally, given: Sequence[Picture] | None = None
 ) -> Iterator[Iterator[Pending]]:
     """The frames whose times are in a half-open range, in order. An error in any stage ends them all."""
-    pictures = plan.source.pictures(int(span[0]) if math.isfinite(span[0]) else None, plan.margin)
+    if given is None:
+        stored = plan.source.pictures(int(span[0]) if math.isfinite(span[0]) else None, plan.margin)
+        pictures = progressive(stored, plan.fields, plan.source)
+    else:
+        pictures = iter(given)
 
     def depth() -> int:
-        return upscaler.frames_at_once // plan.workers + 1
+        return upscaler.frames_at_once // (1 if plan.hardware.is_cluster else plan.layout.workers) + 1
 
     with (
-        Ahead(tally.decode.timing(progressive(pictures, plan.fields, plan.source)), lambda: DECODED_AHEAD) as decoded,
-        Ahead(upscaler.stream(decoded, span, reuse=reuse), depth) as started,
+        Ahead(tally.decode.timing(pictures), lambda: DECODED_AHEAD) as decoded,
+        Ahead(upscaler.stream(decoded, span, reuse=plan.reuses_frames), depth) as started,
     ):
         yield islice(started, 1 if plan.delivery.is_single_still else None)
 
 
-def run_all(plan: Plan, chunks: Sequence[Chunk], journal: Journal, tally: Tally, *, reuse: bool) -> None:
+def run_all(
+    plan: Plan, chunks: Sequence[Chunk], journal: Journal, tally: Tally, machines: Machines, settings: Settings
+) -> None:
+    if chunks and plan.hardware.is_cluster:
+        _on_a_cluster(plan, chunks, journal, tally, machines, settings)
+    elif chunks:
+        with upscaler_for(plan, machines, tally) as upscaler:
+            _in_threads(plan, chunks, journal, tally, upscaler)
+
+
+def _in_threads(plan: Plan, chunks: Sequence[Chunk], journal: Journal, tally: Tally, upscaler: FrameUpscaler) -> None:
     """One worker takes consecutive chunks together. Several take them one by one, and share the engine."""
-    with upscaler_for(plan, tally) as upscaler:
-        if plan.workers == 1:
-            for _, run in groupby(enumerate(chunks), key=lambda each: each[1].number - each[0]):
-                run_chunks(plan, upscaler, [chunk for _, chunk in run], journal, tally, reuse=reuse)
-            return
-        with ThreadPoolExecutor(plan.workers, "chunk") as pool:
-            try:
-                work = [pool.submit(run_chunks, plan, upscaler, [each], journal, tally, reuse=reuse) for each in chunks]
-                for future in as_completed(work):
-                    future.result()
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
-                tally.is_stopped = True
+    if plan.layout.workers == 1:
+        for _, run in groupby(enumerate(chunks), key=lambda each: each[1].number - each[0]):
+            run_chunks(plan, upscaler, [chunk for _, chunk in run], journal.writing, tally)
+        return
+    tasks, dealing = tasks_of(plan, chunks), threading.Lock()
+
+    def serve() -> None:
+        while not tally.is_stopped:
+            with dealing:
+                task = next(tasks, None)
+            if task is None:
+                return
+            run_chunks(plan, upscaler, [task.chunk], journal.writing, tally, task.pictures)
+
+    with ThreadPoolExecutor(plan.layout.workers, "chunk") as pool:
+        try:
+            for future in as_completed([pool.submit(serve) for _ in range(plan.layout.workers)]):
+                future.result()
+        finally:
+            tally.is_stopped = True
+
+
+def _on_a_cluster(
+    plan: Plan, chunks: Sequence[Chunk], journal: Journal, tally: Tally, machines: Machines, settings: Settings
+) -> None:
+    layout = plan.layout
+
+    def wanted() -> int:
+        """Unless the user gave a number, the job grows with the cluster."""
+        room = machines.hardware(plan.backend).places(layout.cores, on_gpu=plan.backend.is_on_gpu) // layout.members
+        count = layout.workers if settings.workers else max(layout.workers, room)
+        return min(count, len(chunks)) if plan.frames else count
+
+    patience = max(settings.cluster_wait or 0, PATIENCE_SECONDS)
+    coordinator = Coordinator(tasks_of(plan, chunks), partial(machines.worker, plan, journal), wanted, tally, patience)
+    coordinator.run()
+    tally.notes += [f"{coordinator.lost} workers were lost, and their chunks made again"] * bool(coordinator.lost)
 
 
 def run_chunks(
-    plan: Plan, upscaler: FrameUpscaler, chunks: Sequence[Chunk], journal: Journal, tally: Tally, *, reuse: bool
+    plan: Plan,
+    upscaler: FrameUpscaler,
+    chunks: Sequence[Chunk],
+    writing: Writing,
+    tally: Tally,
+    given: Sequence[Picture] | None = None,
 ) -> None:
     """Make and save consecutive chunks. Decoding and upscaling run on across them; only the encoder starts afresh."""
-    encoding = plan.delivery.encoding
-    with upscaled(plan, upscaler, (chunks[0].start, chunks[-1].stop), tally, reuse=reuse) as frames:
+    encoding, cores = plan.delivery.encoding, plan.layout.cores * plan.hardware.is_cluster
+    with upscaled(plan, upscaler, (chunks[0].start, chunks[-1].stop), tally, given) as frames:
         pending = next(frames, None)
         for chunk in chunks:
-            with journal.writing(chunk.number) as writer:
+            with writing(chunk.number) as writer:
                 record = writer.record
                 with tally.encode.running():
-                    encoder = Encoder(encoding)
+                    encoder = Encoder(encoding, cores)
                 record.parameter_sets = encoder.parameter_sets.hex()
                 while pending and pending.picture.time < chunk.stop:
                     frame, picture = pending.collect(), pending.picture
@@ -126,13 +151,13 @@ def run_chunks(
                 del encoder  # its frames are freed before the next one's are allocated
 
 
-def write_y4m(plan: Plan, file: BinaryIO, tally: Tally, *, reuse: bool) -> int:
+def write_y4m(plan: Plan, file: BinaryIO, tally: Tally, machines: Machines) -> int:
     """Y4M has one rate and no times, so a frame that lasts longer is written again. Returns how often that was."""
     encoding = plan.delivery.encoding
     file.write(y4m.header(encoding.format, encoding.rate))
     written, first, previous = 0, None, None
     span = plan.chunks[0].start, plan.chunks[-1].stop
-    with upscaler_for(plan, tally) as upscaler, upscaled(plan, upscaler, span, tally, reuse=reuse) as frames:
+    with upscaler_for(plan, machines, tally) as upscaler, upscaled(plan, upscaler, span, tally) as frames:
         for pending in frames:
             pending.collect()
             first = pending.picture.time if first is None else first

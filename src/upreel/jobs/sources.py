@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from upreel.errors import Refused
+from upreel.files import is_url
 from upreel.jobs.destination import STANDARD_STREAM
 from upreel.media.location import file_location, locate
 from upreel.media.source import FileSource, PipeSource, Source
@@ -36,7 +37,8 @@ def opened(text: str, settings: Settings) -> Iterator[Source]:
         if pipe.peek(4).startswith(b"YUV4"):
             yield PipeSource(pipe, name)
             return
-        saved = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=settings.work_dir))) / "input"
+        folder = None if is_url(str(settings.work_dir)) else settings.work_dir
+        saved = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder))) / "input"
         with pipe, saved.open("wb") as file:
             shutil.copyfileobj(pipe, file)
         yield FileSource(file_location(saved, name))

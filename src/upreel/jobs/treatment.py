@@ -10,6 +10,7 @@ from upreel.engines.compose import Treatment
 from upreel.engines.crops import crops_of
 from upreel.engines.gate import Gate
 from upreel.errors import Refused
+from upreel.jobs.machines import Machines
 from upreel.media.formats import PictureFormat
 from upreel.media.framing import LARGEST_OUTPUT
 from upreel.media.picture import Picture
@@ -23,9 +24,9 @@ Formats = tuple[PictureFormat, PictureFormat]
 class Models:
     """The models that settings name, loaded once for any number of sources."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        load = cache(load_model)
+    def __init__(self, settings: Settings, machines: Machines | None = None) -> None:
+        self.settings, self.machines = settings, machines or Machines()
+        self._load = load = cache(load_model)
         name = os.fspath(settings.model)
         self.model = load("standard" if name == "auto" else name)
         self.cleaner = load(os.fspath(settings.clean)) if settings.clean else None
@@ -36,7 +37,7 @@ class Models:
         if self.model.facts.window > 1 and settings.passes > 1:
             raise Refused(f"{self.model.name} reads several frames, and can make only one pass")
         choices = settings.engine, settings.precision, settings.device
-        self.backends, self._reasons = candidates(Treatment(self.model, self.cleaner), *choices)
+        self.backends, self._reasons = self.machines.call(candidates, Treatment(self.model, self.cleaner), *choices)
 
     @property
     def notes(self) -> list[str]:
@@ -44,11 +45,12 @@ class Models:
         credits = [f"{name} is used under {CATALOGUE[name].licence}, from {CATALOGUE[name].address}" for name in names]
         return [*credits, *self._reasons]
 
-    def treatment(self, source: PictureFormat) -> Treatment:
-        settings, scale, passes = self.settings, self.model.facts.scale, self.settings.passes
+    def treatment(self, source: PictureFormat, target: PictureFormat) -> Treatment:
+        settings, model, passes = self.settings, self.model, self.settings.passes
+        scale = model.facts.scale
         if (largest := max(source.width, source.height) * scale**passes) > 2 * LARGEST_OUTPUT:
             raise Refused(f"{passes} passes of {self.model.name} would reach {largest} px a side: use fewer --passes")
-        return Treatment(self.model, self.cleaner, passes, settings.strength, not settings.no_color_lock)
+        return Treatment(model, self.cleaner, passes, settings.strength, not settings.no_color_lock)
 
     def choice(self, treatment: Treatment, formats: Formats, samples: Callable[[], Iterable[Picture]]) -> Choice:
         """`formats` are the source's and the target's. `samples` is called only if there is something to measure."""
@@ -56,4 +58,4 @@ class Models:
         is_exact = only.precision == "fp32" or not treatment.float_models
         if is_exact and not others and only.engine != "triton":
             return Choice(only, None, [])
-        return choose(self.backends, Gate(treatment, crops_of(samples())), *formats)
+        return self.machines.call(choose, self.backends, Gate(treatment, crops_of(samples())), *formats)

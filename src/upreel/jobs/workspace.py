@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,12 +10,15 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from upreel.errors import Refused
-from upreel.files import PARTIALS
+from upreel.files import PARTIALS, cache_folder, is_local, remove_folder
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """`beside` is on the output's own disk, so that a file made there can be renamed to it."""
+    """`beside` is on the output's own disk, so that a file made there can be renamed to it.
+
+    For an output on other storage it is a local folder, since a container cannot be written without seeking.
+    """
 
     beside: Path
     chunks: Path
@@ -27,10 +29,10 @@ class Workspace:
 
     def clear(self) -> None:
         for folder in (self.chunks, self.beside):
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_folder(folder)
 
 
-def _folder_name(output: Path, identity: Path | str) -> str:
+def _folder_name(output: Path, identity: str) -> str:
     readable = os.fsencode(output.name)[:80].decode(errors="ignore")
     return f".{readable}.{hashlib.sha256(os.fsencode(identity)).hexdigest()[:8]}.upreel"
 
@@ -38,8 +40,12 @@ def _folder_name(output: Path, identity: Path | str) -> str:
 @contextmanager
 def workspace(output: Path, work_dir: Path | None) -> Iterator[Workspace]:
     """The folders of the job that makes `output`, locked against other runs. They stay only if they hold chunks."""
-    beside = output.with_name(_folder_name(output, output.name))
-    space = Workspace(beside, work_dir / _folder_name(output, output.resolve()) if work_dir else beside)
+    name = _folder_name(output, str(output.resolve() if is_local(output) else output))
+    if is_local(output):
+        beside = output.with_name(_folder_name(output, output.name))
+    else:
+        beside = (work_dir if work_dir and is_local(work_dir) else cache_folder("outputs")) / name
+    space = Workspace(beside, work_dir / name if work_dir else beside)
     lock = FileLock(beside / "lock", blocking=False)
     try:
         lock.acquire()

@@ -10,7 +10,7 @@ import av
 from av.container import InputContainer, OutputContainer
 from av.stream import Stream
 
-from upreel.media.location import packets_of
+from upreel.media.location import Location, packets_of
 from upreel.media.scan import Shifts
 from upreel.media.tracks import Method, codec_name, is_cover
 
@@ -55,8 +55,10 @@ def cut_chapters(container: InputContainer, cut: Cut) -> list:
 class Carrier:
     """Adds the tracks to an output, and gives their packets."""
 
-    def __init__(self, source: InputContainer, output: OutputContainer, methods: Mapping[int, Method]) -> None:
-        self.source, self.methods = source, methods
+    def __init__(
+        self, location: Location, source: InputContainer, output: OutputContainer, methods: Mapping[int, Method]
+    ) -> None:
+        self.location, self.source, self.methods = location, source, methods
         self.targets: dict[int, Stream] = {}
         self.converters: dict[int, _Converter] = {}
         # Matroska numbers its tracks by stream, so what it keeps as attachments must come last.
@@ -80,7 +82,7 @@ class Carrier:
             self.targets[index] = target
 
     def _attach(self, cover: Stream, output: OutputContainer) -> None:
-        with av.open(self.source.name, metadata_errors="replace") as again:
+        with self.location.open() as again:
             data = bytes(next(again.demux(again.streams[cover.index])))
         kind = f"image/{codec_name(cover).removeprefix('m')}"
         name = cover.metadata.get("filename", f"cover{mimetypes.guess_extension(kind)}")

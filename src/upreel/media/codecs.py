@@ -75,6 +75,13 @@ class Needs:
     has_static_hdr: bool
 
 
+def frames_held(codec: str, preset: str | None, frames: int | None) -> float:
+    """An encoder's memory as a multiple of one frame's, measured on two cores. A few frames do not fill it."""
+    most = {"h264": 36, "hevc": 75, "av1": 120, "ffv1": 24, "y4m": 1}.get(codec, 9)
+    most = most if preset in (None, CODECS[codec].defaults.get("preset")) else 135
+    return min(most, 8 * (frames or most))
+
+
 def master_codec(codec: str, container_format: str) -> str | None:
     return MASTER_CODECS.get(codec, "prores" if container_format == "mxf" else None)
 

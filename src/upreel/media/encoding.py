@@ -77,11 +77,13 @@ def encoder_options(
 class Encoder:
     """Encodes one run of frames, starting with a keyframe. It counts them, and knows nothing of their times."""
 
-    def __init__(self, encoding: Encoding) -> None:
+    def __init__(self, encoding: Encoding, cores: int = 0) -> None:
+        """`cores` are this worker's share of a machine, of which x264 would otherwise have frames in hand for all."""
         self.encoding = encoding
         context = av.CodecContext.create(encoding.encoder, "w")
         assert isinstance(context, av.VideoCodecContext)
         encoding.configure(context)
+        context.thread_count = cores * 3 // 2 if encoding.encoder == "libx264" else 0
         try:
             context.open()
         except av.FFmpegError:

@@ -70,6 +70,10 @@ class PictureFormat:
         return [full, chroma, chroma][: self.colours] + [full] * self.has_alpha
 
     @property
+    def frame_bytes(self) -> int:
+        return sum(height * width for height, width in self.plane_sizes) * (1 if self.depth <= 8 else 2)
+
+    @property
     def pixel_format(self) -> str:
         """FFmpeg's name for it."""
         alpha, bits = "a" * self.has_alpha, f"{self.depth}le" if self.depth > 8 else ""

@@ -1,20 +1,24 @@
 """Where a source is, and how FFmpeg opens it. A file's name is never read as a protocol or as a pattern."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 import av
 from av.codec.hwaccel import HWAccel
 
 from upreel.errors import Refused
+from upreel.files import is_url, path_of
 from upreel.media.picture import LARGEST_INPUT
 
 NUMBER = re.compile(r"%(0\d+)?d")
 NETWORK_TIMEOUT_SECONDS = 30
+REMOTE_BLOCK_BYTES = 4 << 20
 DECODER_OPTIONS = {"max_pixels": str((LARGEST_INPUT + 128) ** 2)}  # or a far larger picture fills memory first
 TAG_ERRORS = "surrogateescape"  # tags in old encodings are carried over byte for byte
 
@@ -26,14 +30,21 @@ class Location:
     path: Path | None = None
     options: dict[str, str] = field(default_factory=dict)
     first_number: int | None = None  # of an image sequence
+    opener: Callable[[], BinaryIO] | None = None  # of a file that FFmpeg cannot reach by itself
 
     def open(self, accelerator: HWAccel | None = None) -> av.container.InputContainer:
         options = {**self.options, **DECODER_OPTIONS}  # opening decodes a frame or two
-        timeout = None if self.path else NETWORK_TIMEOUT_SECONDS
+        timeout = None if self.path or self.opener else NETWORK_TIMEOUT_SECONDS
         demuxer = None if self.first_number is None else "image2"
         try:
             return av.open(
-                self.url, "r", demuxer, options, metadata_errors=TAG_ERRORS, timeout=timeout, hwaccel=accelerator
+                self.opener() if self.opener else self.url,
+                "r",
+                demuxer,
+                options,
+                metadata_errors=TAG_ERRORS,
+                timeout=timeout,
+                hwaccel=accelerator,
             )
         except av.InvalidDataError:
             raise Refused(f"{self.name} is not a video or a picture, or its header is missing or damaged") from None
@@ -47,28 +58,30 @@ def packets_of(container: av.container.InputContainer, *streams: av.stream.Strea
         yield from (packet for packet in container.demux(*streams) if packet.size)
 
 
-def is_url(text: str) -> bool:
-    return re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+://", text) is not None
-
-
 def file_location(path: Path, name: str = "") -> Location:
     if not path.exists():
         raise Refused(f"{path} does not exist")
     if path.is_file() and path.stat().st_size == 0:
         raise Refused(f"{name or path} is empty")
-    return Location(name or str(path), f"file:{path}", path, {"pattern_type": "none"})
+    return Location(name or str(path), f"file:{path.absolute()}", path.absolute(), {"pattern_type": "none"})
 
 
 def locate(text: str, frame_rate: Fraction) -> Location:
-    """A file, an HTTP address, or a numbered sequence such as `frame%04d.png`, which plays at `frame_rate`."""
+    """A file, an HTTP or fsspec address, or a numbered sequence such as `frame%04d.png`, played at `frame_rate`."""
     path = Path(text)
     if is_url(text):
-        if not text.lower().startswith(("http://", "https://")):
-            raise Refused(f"{text} cannot be read: an address must be of a file, by http or https")
-        return Location(text, text, options={"tls_verify": "1"})
+        if text.lower().startswith(("http://", "https://")):
+            return Location(text, text, options={"tls_verify": "1"})
+        if not (stored := path_of(text)).is_file():
+            raise Refused(f"{text} does not exist")
+        return Location(text, text, stored, opener=partial(_read_remote, text))
     if is_sequence(path):
         return _sequence(path, frame_rate)
     return file_location(path)
+
+
+def _read_remote(text: str) -> BinaryIO:
+    return path_of(text).open("rb", block_size=REMOTE_BLOCK_BYTES)  # type: ignore[call-overload]
 
 
 def is_sequence(path: Path) -> bool:
@@ -95,6 +108,6 @@ def _sequence(pattern: Path, frame_rate: Fraction) -> Location:
         if number != expected:  # FFmpeg would stop at the gap without a word
             raise Refused(f"the sequence lacks {numbered(pattern, expected)}")
     before, width, after = NUMBER.split(pattern.name)
-    head, tail = (str(pattern.parent / f"{before}_")[:-1].replace("%", "%%"), after.replace("%", "%%"))
+    head, tail = (str(pattern.parent.absolute() / f"{before}_")[:-1].replace("%", "%%"), after.replace("%", "%%"))
     options = {"pattern_type": "sequence", "start_number": str(numbers[0]), "framerate": str(frame_rate)}
-    return Location(str(pattern), f"file:{head}%{width or ''}d{tail}", pattern, options, numbers[0])
+    return Location(str(pattern), f"file:{head}%{width or ''}d{tail}", pattern.absolute(), options, numbers[0])

@@ -3,8 +3,8 @@
 import heapq
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -82,12 +82,14 @@ class Mux:
                 copy_tags(original.streams[self.source.index], picture)
                 picture.disposition = original.streams[self.source.index].disposition
                 output.set_chapters(cut_chapters(original, self.cut))
-                others = Carrier(original, output, self.methods).packets(self.source.scan.shifts, self.cut)
+                others = Carrier(self.source.location, original, output, self.methods).packets(
+                    self.source.scan.shifts, self.cut
+                )
             output.start_encoding()
             yield output, others
 
-    def write(self, path: Path, pictures: Iterable[Timed], times: NDArray, parameter_sets: bytes) -> None:
-        """Write and verify a file. `times` are the pictures' pts in showing order."""
+    def write(self, path: Path, pictures: Iterable[Timed], times: Callable[[], NDArray], parameter_sets: bytes) -> None:
+        """Write and verify a file. Afterwards, `times` gives the pictures' pts in showing order."""
         options = {"movflags": "+faststart", "movie_timescale": "48000"} if self.muxer in QUICKTIME else {}
         written: Counter[int] = Counter()
         with self._opened(f"file:{path}", options) as (output, others):
@@ -95,14 +97,22 @@ class Mux:
                 raise UpreelError("the encoder's parameter sets differ from those of the saved chunks")
             chapters, last = len(output.chapters()), dict[int, int]()
             packets = (self._packet(timed, output.streams[0]) for timed in pictures)
-            for packet in heapq.merge(packets, others, key=lambda packet: (packet.dts or 0) * packet.time_base):
-                _make_rising(packet, last, is_strict=self.muxer not in ("matroska", "webm"))
-                written[packet.stream_index] += bool(packet.size) and (packet.pts or 0) >= 0
-                output.mux_one(packet)
+            try:
+                for packet in heapq.merge(
+                    packets, others, key=lambda packet: (packet.dts or 0) * float(packet.time_base)
+                ):
+                    _make_rising(packet, last, is_strict=self.muxer not in ("matroska", "webm"))
+                    written[packet.stream_index] += bool(packet.size) and (packet.pts or 0) >= 0
+                    output.mux_one(packet)
+            except BaseException:
+                with suppress(OSError, av.FFmpegError):  # with the file gone, closing does not rewrite all of it
+                    path.unlink()
+                    output.close()
+                raise
             kinds = {stream.index: _kind(stream) for stream in output.streams}
         expected = Counter(kinds.values()), _by_kind(written, kinds)
         _verify(
-            path, times / self.clock, *expected, chapters, float(1 / self.encoding.rate) if self.muxer == "mxf" else 0
+            path, times() / self.clock, *expected, chapters, float(1 / self.encoding.rate) if self.muxer == "mxf" else 0
         )
 
     def _packet(self, timed: Timed, stream: av.stream.Stream) -> av.Packet:

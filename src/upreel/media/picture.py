@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from upreel.errors import Refused
 from upreel.media.formats import PictureFormat
-from upreel.media.frames import planes_of
+from upreel.media.frames import new_frame, planes_of
 
 LARGEST_INPUT = 8192
 
@@ -66,6 +66,10 @@ class Picture:
     captions: bytes = b""  # CEA-708 triplets
     damaged: int = 0  # packets that the decoder complained of, up to this picture and since the last
 
+    def __reduce__(self) -> tuple:
+        """PyAV's frames cannot be pickled."""
+        return _rebuilt, (planes_of(self.frame), {name: value for name, value in vars(self).items() if name != "frame"})
+
     @property
     def shown_format(self) -> PictureFormat:
         return self.orientation.of_format(self.format)
@@ -88,6 +92,13 @@ class Picture:
         # Conversions to a deeper format can leave opaque a little under the top.
         top = 255 << (self.format.depth - 8)
         return not self.format.has_alpha or planes_of(self.frame)[-1].min() >= top
+
+
+def _rebuilt(planes: list[NDArray], facts: dict) -> Picture:
+    frame = new_frame(facts["format"])
+    for plane, values in zip(planes_of(frame), planes):
+        plane[...] = values
+    return Picture(frame, **facts)
 
 
 def check_size(width: int, height: int) -> None:

@@ -14,6 +14,7 @@ from typing import BinaryIO
 import av
 import numpy as np
 from av.codec.hwaccel import HWAccel
+from av.video.frame import PictureType
 
 from upreel.errors import Refused
 from upreel.media import decoding
@@ -135,10 +136,23 @@ class FileSource(Source):
     def pictures(self, start: int | None = None, margin: int = 0) -> Iterator[Picture]:
         if start is None:
             return self._pictures_from(0)
-        # A packet may hold a single field, and the keyframe before covers open groups and gradual refresh.
-        wanted = self.timeline.times[max(self.rank(start) - 2 * margin - 1, 0)]
+        # A packet may hold a single field.
+        wanted = min(self.timeline.times[max(self.rank(start) - 2 * margin - bool(margin), 0)], start)
         earlier = self.keyframes[self.timeline.packet_times[self.keyframes] <= wanted]
-        return self._pictures_from(int(earlier[-2]) if len(earlier) > 2 else 0)
+        return self._pictures_after(earlier)
+
+    def _pictures_after(self, keyframes: np.ndarray) -> Iterator[Picture]:
+        """From the last of some keyframes if that is a clean start, and otherwise from the one before.
+
+        The one before covers open groups and gradual refresh.
+        """
+        if len(keyframes) > 1 and not (self._is_reordered and self.timeline.are_in_file_order):
+            with closing(self._pictures_from(int(keyframes[-1]))) as pictures:  # type: ignore[type-var]
+                first, time = next(pictures, None), self.timeline.packet_times[keyframes[-1]]
+                if first and (first.time, first.frame.pict_type, first.damaged) == (time, PictureType.I, 0):
+                    yield from chain([first], pictures)
+                    return
+        yield from self._pictures_from(int(keyframes[-2]) if len(keyframes) > 2 else 0)
 
     def sample_runs(self) -> Iterator[list[Picture]]:
         count = min(max(len(self.scan.packets) // SAMPLE_SPACING, 2), MOST_SAMPLE_RUNS)
@@ -219,6 +233,10 @@ class PipeSource(Source):
         step = int(self.clock / self.rate)
         self._rest = decoding.with_durations(self._describe(stream, self._packets(step)), None, step)
         self._head = list(islice(self._rest, SAMPLE_RUN))
+
+    def __getstate__(self) -> dict:
+        """A worker is told what the source is, and handed its pictures apart."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def _packets(self, step: int) -> Iterator[av.Packet | None]:
         with self._container:

@@ -32,6 +32,7 @@ class Facts:
     fixed_size: Size | None  # the only size that the graph runs at
     has_frame_axis: bool
     multiply_adds: int  # in convolutions, for one source pixel
+    live_values: int  # the most that its tensors hold at one time, for one source pixel
 
     def input_shape(self, size: Size) -> Shape:
         leading = (self.window, self.channels) if self.has_frame_axis else (self.window * self.channels,)
@@ -76,7 +77,18 @@ def _facts_at(traced: Trace, multiple: int) -> Facts:
         fixed_size=None if multiple else (height, width),
         has_frame_axis=len(before) == 5,
         multiply_adds=round(sum(_multiply_adds(conv, traced) for conv in convs)),
+        live_values=ceil(_live_values(traced) / (height * width)),
     )
+
+
+def _live_values(traced: Trace) -> int:
+    last_readers = {name: operation for operation in traced.operations for name in operation.inputs}
+    live, peak = {traced.input}, 0
+    for operation in traced.operations:
+        live |= {name for name in operation.outputs if name in traced.shapes}
+        peak = max(peak, sum(prod(traced.shapes[name]) for name in live))
+        live -= {name for name in operation.inputs if last_readers[name] is operation}
+    return peak
 
 
 def _multiply_adds(conv: Operation, traced: Trace) -> float:

@@ -17,6 +17,7 @@ from upreel.models.quantised import IntegerWeights
 Size = tuple[int, int]  # height, width
 TAP_BITS = 14  # the taps of one resampled sample sum to 1 << TAP_BITS
 MIX_BITS = 13
+SMALLEST_GRAPH_SIDE = 32  # graphs that reflect their edges fail on less
 WHITE = 65535  # a float of 1.0, in levels above the lowest
 
 
@@ -226,8 +227,19 @@ class Graph(Layer):
     """A whole network that does not lower, from float planes to a stack of them. Only a graph runtime runs it."""
 
     model: onnx.ModelProto
-    input_shape: tuple[int, ...]  # of one run, which may be a fixed size other than the planes'
+    input_shape: tuple[int, ...]  # of one run
     planes: int
+    halo: int | None
+    multiple: int
+    overlap: int = 0  # of the runs, where one is smaller than the planes
+
+    def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
+        side = self.inputs[index].size[axis]
+        if self.halo is None or self.overlap:
+            return 0, side
+        scale, margin = self.size[axis] // side, max(self.halo, SMALLEST_GRAPH_SIDE)
+        start, stop = start // scale - margin, -(-stop // scale) + margin
+        return start - start % self.multiple, stop + -stop % self.multiple
 
     @property
     def channels(self) -> int:

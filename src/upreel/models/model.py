@@ -12,7 +12,7 @@ import onnx
 from upreel.errors import Refused
 from upreel.models import layers
 from upreel.models.facts import PROBES, Facts, derive_facts
-from upreel.models.layers import Layer
+from upreel.models.layers import SMALLEST_GRAPH_SIDE, Layer, Size
 from upreel.models.lowering import lower_float, lower_integer
 from upreel.models.onnx_file import read_onnx
 from upreel.models.quantised import IntegerNetwork, from_onnx, to_onnx
@@ -20,7 +20,7 @@ from upreel.models.resampling import padded
 from upreel.models.trace import Untraceable, trace
 from upreel.models.views import NotLowerable
 
-SMALLEST_GRAPH_SIDE = 32  # graphs that reflect their edges fail on less
+BLEND_OVERLAP = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +35,10 @@ class Model:
     def from_bytes(cls, data: bytes, name: str) -> "Model":
         graph = read_onnx(data, name)
         return cls(name, hashlib.sha256(data).hexdigest(), graph, derive_facts(graph, name), from_onnx(graph))
+
+    @property
+    def sees_whole_frame(self) -> bool:
+        return self.facts.halo is None or bool(self.facts.fixed_size)
 
     @cached_property
     def obstacle(self) -> str | None:
@@ -62,10 +66,11 @@ class Model:
             graph.graph.output[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, large))
         return graph.SerializeToString()
 
-    def apply(self, planes: Sequence[Layer], *, fused: bool) -> list[Layer]:
+    def apply(self, planes: Sequence[Layer], *, fused: bool, at_most: Size | None = None) -> list[Layer]:
         """The layers from the window's planes of levels, frame by frame, to the enlarged planes.
 
-        Unless `fused`, the network stays whole, as a `Graph` layer.
+        Unless `fused`, the network stays whole, as a `Graph` layer. That runs on overlapping parts of the
+        planes if they are larger than `at_most`, or than its fixed size.
         """
         facts, size = self.facts, planes[0].size
         fused = fused or bool(self.integer)
@@ -83,8 +88,11 @@ class Model:
         else:
             large = height * facts.scale, width * facts.scale
             floats = tuple(layers.Pack((plane,), plane.size, None) for plane in planes)
-            shape = facts.input_shape(facts.fixed_size or (height, width))
-            graph = layers.Graph(floats, large, self.graph, shape, facts.channels)
+            rows, columns = map(min, facts.fixed_size or at_most or full, full)
+            overlap = min(rows, columns) // 2 if facts.fixed_size else min(BLEND_OVERLAP, rows // 2, columns // 2)
+            shape, halo = facts.input_shape((rows, columns)), facts.halo
+            overlap *= bool(facts.fixed_size) or [rows, columns] != full
+            graph = layers.Graph(floats, large, self.graph, shape, facts.channels, halo, facts.multiple, overlap)
             channels = [layers.Channel((graph,), large, index) for index in range(facts.channels)]
             results = [layers.Unpack((channel,), large, None) for channel in channels]
         scales = [plane.size[0] // height for plane in results]

@@ -1,6 +1,6 @@
 """A list of layers with its inputs and outputs, and the parts of it that an engine can be given."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -25,7 +25,34 @@ class Tile(NamedTuple):
             range(width * self.column // self.columns, width * (self.column + 1) // self.columns),
         )
 
+    def of(self, layer: Layer) -> Region:
+        return self.ranges(layer.size)
 
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A region of each tensor, such as what a tile needs of those in the middle of a program."""
+
+    regions: Mapping[Layer, Region]
+
+    def of(self, layer: Layer) -> Region:
+        rows, columns = self.regions.get(layer, (range(0), range(0)))
+        return range(rows.start, min(rows.stop, layer.size[0])), range(columns.start, min(columns.stop, layer.size[1]))
+
+
+class Band(NamedTuple):
+    """Some of the rows of an area."""
+
+    area: "Area"
+    number: int
+    bands: int
+
+    def of(self, layer: Layer) -> Region:
+        rows, columns = self.area.of(layer)
+        return rows[len(rows) * self.number // self.bands : len(rows) * (self.number + 1) // self.bands], columns
+
+
+Area = Tile | Part | Band
 WHOLE = Tile()
 
 
@@ -78,9 +105,9 @@ class Program:
         wanted = {*self.outputs, *(each for layer in self.layers[stop:] for each in layer.inputs)}
         return Program(layers, tuple(read), tuple(layer for layer in layers if layer in wanted))
 
-    def regions(self, tile: Tile, block_of: Callable[[Layer], int]) -> dict[Layer, Region]:
+    def regions(self, tile: Area, block_of: Callable[[Layer], int]) -> dict[Layer, Region]:
         """What a tile needs of each tensor, when each layer works in square blocks. The last may pass the far edges."""
-        regions = {layer: tile.ranges(layer.size) for layer in self.outputs if all(tile.ranges(layer.size))}
+        regions = {layer: tile.of(layer) for layer in self.outputs if all(tile.of(layer))}
         for layer in reversed(self.layers):
             if layer in regions:
                 block = block_of(layer)
@@ -92,6 +119,20 @@ class Program:
                     rows, columns = (range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in both)
                     regions[source] = rows, columns
         return regions
+
+    def needs(self, tile: Area, block_of: Callable[[Layer], int]) -> Area:
+        """The area in which each stage of this program has to run."""
+        return tile if tile == WHOLE else Part(self.regions(tile, block_of))
+
+    def crossing(self, cut: int) -> list[Layer]:
+        """The tensors that are made before a layer, and needed from it on."""
+        wanted = {*self.outputs, *(each for layer in self.layers[cut:] for each in layer.inputs)}
+        return [layer for layer in self.inputs + self.layers[:cut] if layer in wanted]
+
+    @property
+    def cuts(self) -> list[int]:
+        """The places where one stage can end and another begin, both ends included."""
+        return [*(index for index, layer in enumerate(self.layers) if not isinstance(layer, Channel)), len(self.layers)]
 
     @property
     def multiply_adds(self) -> int:

@@ -12,7 +12,7 @@ from optuna.trial import FrozenTrial, TrialState
 from upreel.engines.backend import candidates
 from upreel.engines.compose import Treatment
 from upreel.engines.devices import usable_cores
-from upreel.engines.timing import frames_a_second
+from upreel.engines.throughput import frames_a_second
 from upreel.errors import Refused
 from upreel.jobs.destination import Destination
 from upreel.media.formats import Colour, PictureFormat

@@ -12,13 +12,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from upreel.engines.base import Engine
-from upreel.engines.cuda.parts import dtype_of, lifetimes, peak_bytes, regions_of, shape_of
+from upreel.engines.base import Engine, view
+from upreel.engines.cuda.parts import HEADROOM, dtype_of, lifetimes, peak_bytes, regions_of, shape_of
 from upreel.errors import UpreelError
 from upreel.models.layers import Layer, Size
-from upreel.models.program import WHOLE, Program, Region, Tile
+from upreel.models.program import WHOLE, Area, Band, Program, Region, Tile
 
-HEADROOM = 3  # a layer's temporaries and the allocator's waste, as a multiple of the live tensors
 # Held while work is queued or recorded. A process may record one graph at a time, and nothing may join it.
 _LOCK = threading.Lock()
 
@@ -57,8 +56,8 @@ class DeviceEngine(Engine):
         super().__init__(program)
         self.precision, self.device = precision, torch.device(device)
         self.is_cuda = self.device.type == "cuda"
-        self._idle: dict[Tile, list[_Slot]] = defaultdict(list)
-        self._plans: dict[Tile, list[tuple[Launch, set[Layer]]]] = {}
+        self._idle: dict[Area, list[_Slot]] = defaultdict(list)
+        self._plans: dict[Area, list[tuple[Launch, set[Layer]]]] = {}
         if self.is_cuda:
             self._streams = [torch.cuda.Stream(self.device) for _ in range(3)]
             self._pool = torch.cuda.graph_pool_handle()  # shared, as the graphs run one after another
@@ -86,7 +85,10 @@ class DeviceEngine(Engine):
     def new_tensor(self, layer: Layer) -> NDArray:
         return np.empty(shape_of(layer, layer.size), getattr(layer, "dtype", dtype_of(layer, self.precision)))
 
-    def _plan(self, tile: Tile) -> list[tuple[Launch, set[Layer]]]:
+    def new_link(self, layer: Layer) -> Tensor:
+        return self.empty(layer)
+
+    def _plan(self, tile: Area) -> list[tuple[Launch, set[Layer]]]:
         if tile not in self._plans:
             regions, plan, freed = regions_of(self.program, tile), [], set[Layer]()
             launches = self.launches(regions)
@@ -98,17 +100,17 @@ class DeviceEngine(Engine):
             self._plans[tile] = plan
         return self._plans[tile]
 
-    def _compute(self, buffers: Sequence[Tensor], tile: Tile) -> None:
+    def _compute(self, buffers: Sequence[Tensor], tile: Area) -> None:
         program = self.program
         for band in range(self.bands):
-            part = tile._replace(row=tile.row * self.bands + band, rows=tile.rows * self.bands)
+            part = Band(tile, band, self.bands)
             held = {layer: (buffer, WHOLE.ranges(layer.size)) for layer, buffer in zip(program.inputs, buffers)}
             for launch, freed in self._plan(part):
                 results = launch.run(*(_part(*held[layer], region) for layer, region in launch.reads))
                 held |= {layer: (result, region) for (layer, region), result in zip(launch.makes, results)}
                 held = {layer: each for layer, each in held.items() if layer not in freed}
             for layer, buffer in zip(program.outputs, buffers[len(program.inputs) :]):
-                if all(region := part.ranges(layer.size)):
+                if all(region := part.of(layer)):
                     _part(buffer, WHOLE.ranges(layer.size), region).copy_(_part(*held[layer], region))
 
     def _fitting(self, work: Callable[[], Any]) -> Any:
@@ -124,7 +126,7 @@ class DeviceEngine(Engine):
                 self._pool = torch.cuda.graph_pool_handle()  # a failed recording may have closed the old one
                 torch.cuda.empty_cache()
 
-    def _new_slot(self, tile: Tile) -> _Slot:
+    def _new_slot(self, tile: Area) -> _Slot:
         device = [self.empty(layer).zero_() for layer in self.program.inputs + self.program.outputs]
         if not self.is_cuda:
             return _Slot(device, device)
@@ -138,11 +140,12 @@ class DeviceEngine(Engine):
         host = [torch.empty(each.shape, dtype=each.dtype, pin_memory=True) for each in device]
         return _Slot(host, device, graph, [torch.cuda.Event(blocking=True) for _ in self._streams])
 
-    def _enqueue(self, slot: _Slot) -> None:
+    def _enqueue(self, slot: _Slot, ends: Sequence[Tensor]) -> None:
+        """`ends` are what the buffers are copied from and to: pinned memory, or a link on any device."""
         count = len(self.program.inputs)
         (upload, compute, download), (uploaded, computed, downloaded) = self._streams, slot.events
         with torch.cuda.stream(upload):
-            for target, source in zip(slot.device[:count], slot.host):
+            for target, source in zip(slot.device[:count], ends):
                 target.copy_(source, non_blocking=True)
             uploaded.record(upload)
         with torch.cuda.stream(compute):
@@ -151,23 +154,32 @@ class DeviceEngine(Engine):
             computed.record(compute)
         with torch.cuda.stream(download):
             download.wait_event(computed)
-            for target, source in zip(slot.host[count:], slot.device[count:]):
+            for target, source in zip(ends[count:], slot.device[count:]):
                 target.copy_(source, non_blocking=True)
             downloaded.record(download)
 
-    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile = WHOLE) -> None:
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
         with _LOCK:
             slot = self._idle[tile].pop() if self._idle[tile] else self._fitting(lambda: self._new_slot(tile))
-        for buffer, array in zip(slot.host, inputs):
-            buffer.numpy().view(array.dtype)[...] = array
+        tensors = [*inputs, *outputs]
+        ends = [each if isinstance(each, Tensor) and self.is_cuda else host for each, host in zip(tensors, slot.host)]
+        for end, tensor in zip(ends, inputs):
+            _copy(end, tensor)
         with _LOCK:
             if self.is_cuda:
-                self._enqueue(slot)
+                self._enqueue(slot, ends)
             else:
                 self._fitting(lambda: self._compute(slot.device, tile))
         if self.is_cuda:
             slot.events[-1].synchronize()
-        for layer, buffer, array in zip(self.program.outputs, slot.host[len(inputs) :], outputs):
-            cell = tuple(slice(span.start, span.stop) for span in tile.ranges(layer.size))
-            array[cell] = buffer.numpy().view(array.dtype)[cell]
+        for layer, end, tensor in zip(self.program.outputs, ends[len(inputs) :], outputs):
+            if end is not tensor:
+                _copy(view(tensor, tile.of(layer)), view(end, tile.of(layer)))
         self._idle[tile].append(slot)
+
+
+def _copy(target: Tensor | NDArray, source: Tensor | NDArray) -> None:
+    """Between tensors in the host's memory, whose bits are the same whether signed or not."""
+    if target is not source:
+        to, given = (each.numpy() if isinstance(each, Tensor) else each for each in (target, source))
+        to[...] = given.view(to.dtype)

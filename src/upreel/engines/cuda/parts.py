@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from upreel.models import layers
 from upreel.models.layers import Layer
-from upreel.models.program import Program, Region, Tile, read_region
+from upreel.models.program import Area, Program, Region, read_region
 
+HEADROOM = 3  # a layer's temporaries and the allocator's waste, as a multiple of the live tensors
 BYTE_OFFSET = 128  # tensor cores multiply signed bytes, so activations are stored less this
 
 
@@ -59,7 +60,7 @@ def integer_bias(layer: layers.IntegerConv) -> NDArray:
     )
 
 
-def regions_of(program: Program, tile: Tile) -> dict[Layer, Region]:
+def regions_of(program: Program, tile: Area) -> dict[Layer, Region]:
     return program.regions(tile, lambda layer: layer.scale if isinstance(layer, layers.Enlarging) else 1)
 
 
@@ -87,7 +88,7 @@ def lifetimes(program: Program, regions: Mapping[Layer, Region]) -> Iterator[tup
         yield layer, {each for each in layer.inputs if last_readers[each] is layer and each not in program.outputs}
 
 
-def peak_bytes(program: Program, tile: Tile, precision: str) -> int:
+def peak_bytes(program: Program, tile: Area, precision: str) -> int:
     """The most memory that a tile's tensors take at one time."""
     regions, live, peak = regions_of(program, tile), dict[Layer, int](), 0
     for layer, freed in lifetimes(program, regions):

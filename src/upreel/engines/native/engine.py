@@ -3,6 +3,8 @@
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache, partial
+from timeit import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +15,7 @@ from upreel.engines.native.kernel import aligned_zeros, compiled, compiled_runne
 from upreel.engines.native.schedule import Schedule
 from upreel.engines.native.steps import step_of, storage_of
 from upreel.models.layers import Layer
-from upreel.models.program import WHOLE, Program, Tile, grid
+from upreel.models.program import WHOLE, Area, Program, Tile, grid
 
 MOST_OVERLAP = 1.015  # work in bands against work in one piece, when there are other frames to give a thread
 LEAST_BAND = 32  # rows
@@ -26,22 +28,33 @@ class NativeEngine(Engine):
         super().__init__(program)
         self.isa = isa or host_isa()
         self.steps = {layer: step_of(layer, self.isa, precision) for layer in program.layers}
-        self.storages = {layer: storage_of(layer, self.isa, precision) for layer in program.inputs + program.layers}
-        self._idle: dict[Tile, list[list[NDArray]]] = defaultdict(list)
+        self.storage_of = cache(lambda layer: storage_of(layer, self.isa, precision))
+        self._idle: dict[Area, list[list[NDArray]]] = defaultdict(list)
         self._lock = threading.Lock()
 
     def _shape(self, layer: Layer) -> tuple[int, ...]:
-        (height, width), storage = layer.size, self.storages[layer]
+        (height, width), storage = layer.size, self.storage_of(layer)
         return layer.size if storage.depth == storage.groups == 1 else (height, storage.groups, width, storage.depth)
 
     def new_tensor(self, layer: Layer) -> NDArray:
-        return np.empty(self._shape(layer), self.storages[layer].dtype)
+        return np.empty(self._shape(layer), self.storage_of(layer).dtype)
 
-    def schedule(self, tile: Tile) -> Schedule:
-        return Schedule(self.program, self.steps, self.storages, tile)
+    def schedule(self, tile: Area) -> Schedule:
+        storages = {layer: self.storage_of(layer) for layer in self.program.inputs + self.program.layers}
+        return Schedule(self.program, self.steps, storages, tile)
+
+    def layer_seconds(self, tile: Area) -> dict[Layer, float]:
+        """Each kernel's own calls, on whatever its rows hold, so that no time is spent on copies in or out."""
+        tasks, (_, *tables), seconds = self.schedule(tile).tasks, self._new_workspace(tile), {}
+        for task, table in zip(tasks, tables):
+            if task.reads and not task.is_export:
+                calls = np.append(len(table) + 1, table.ctypes.data + np.arange(len(table)) * table.strides[0])
+                runs = repeat(partial(compiled_runner(self.isa).call, calls.ctypes.data, None), number=1, repeat=3)
+                seconds[task.tensors[0][0]] = min(runs) * task.tensors[0][0].size[0] / len(task.region[0])
+        return seconds
 
     def tiles(self, threads: int, *, at_any_cost: bool) -> list[Tile]:
-        def cost(tile: Tile) -> float:
+        def cost(tile: Area) -> float:
             regions = self.program.regions(tile, lambda layer: self.steps[layer].block)
             return sum((layer.multiply_adds / layer.size[0]) * len(rows) for layer, (rows, _) in regions.items())
 
@@ -50,7 +63,7 @@ class NativeEngine(Engine):
             bands //= 2
         return grid(bands, 1)
 
-    def _new_workspace(self, tile: Tile) -> list[NDArray]:
+    def _new_workspace(self, tile: Area) -> list[NDArray]:
         """The runner's list, then every array that must live as long as it does."""
         schedule = self.schedule(tile)
         memory = aligned_zeros(schedule.size)
@@ -59,11 +72,11 @@ class NativeEngine(Engine):
         )
         return [*records, memory, *(array for task in schedule.tasks for array in task.step.constants)]
 
-    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile = WHOLE) -> None:
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
         externals = []
         for layer, array in zip(self.program.inputs + self.program.outputs, [*inputs, *outputs], strict=True):
             # Machine code checks nothing, so a wrong array must stop here.
-            expected = self._shape(layer), np.dtype(self.storages[layer].dtype)
+            expected = self._shape(layer), np.dtype(self.storage_of(layer).dtype)
             if (array.shape, array.dtype) != expected or not array[0].flags.c_contiguous:
                 raise ValueError(f"expected contiguous rows of {expected}, not {array.shape, array.dtype}")
             externals.append((array.ctypes.data, *array.strides[:2]))

@@ -15,7 +15,7 @@ from upreel.engines.native.emitter import I64, POINTER, Emitter
 from upreel.engines.native.features import ZERO_COLUMNS
 from upreel.engines.native.kernel import ALIGNMENT, SLACK, Call, Kernel, Signature, Step, Storage
 from upreel.models.layers import Layer
-from upreel.models.program import Program, Region, Tile
+from upreel.models.program import Area, Program, Region
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Ring:
     slot_bytes: int
 
 
-def _tasks(program: Program, steps: Mapping[Layer, Step], tile: Tile) -> list[Task]:
+def _tasks(program: Program, steps: Mapping[Layer, Step], tile: Area) -> list[Task]:
     regions = program.regions(tile, lambda layer: steps[layer].block)
 
     def transfer(layer: Layer, index: int, region: Region, *, inward: bool) -> Task:
@@ -78,7 +78,7 @@ def _tasks(program: Program, steps: Mapping[Layer, Step], tile: Tile) -> list[Ta
             tensors.append((source, starts[:, None] + np.arange(stops[0] - starts[0])))
         tasks.append(Task(steps[layer], regions[layer], tensors))
     for index, layer in enumerate(program.outputs, len(program.inputs)):
-        if all(region := tile.ranges(layer.size)):
+        if all(region := tile.of(layer)):
             tasks.append(transfer(layer, index, region, inward=False))
     return tasks
 
@@ -124,7 +124,7 @@ class Schedule:
     """The calls that compute one tile, in a workspace of `size` zeroed bytes."""
 
     def __init__(
-        self, program: Program, steps: Mapping[Layer, Step], storages: Mapping[Layer, Storage], tile: Tile
+        self, program: Program, steps: Mapping[Layer, Step], storages: Mapping[Layer, Storage], tile: Area
     ) -> None:
         self.tasks, self.storages = _tasks(program, steps, tile), storages
         self.places = _order(self.tasks) if self.tasks else []

@@ -1,4 +1,4 @@
-"""The Python interface."""
+"""Upscales arrays and frames that are already in memory."""
 
 import os
 from collections import deque
@@ -14,29 +14,19 @@ from numpy.typing import NDArray
 from upreel.engines.devices import usable_cores
 from upreel.engines.frames import FrameUpscaler, Pending
 from upreel.errors import Refused
-from upreel.jobs.batch import single_output
-from upreel.jobs.job import run_job
-from upreel.jobs.report import Report
 from upreel.jobs.treatment import Models
 from upreel.media.codecs import enlarged_colour
 from upreel.media.formats import BT709, RGB, Colour, PictureFormat
 from upreel.media.frames import as_planar, format_of, new_frame, planes_of
 from upreel.media.framing import Framing, output_size
 from upreel.media.picture import Orientation, Picture, check_size
+from upreel.parallel import memory
+from upreel.parallel.layout import Layout
+from upreel.parallel.rig import local_rig
 from upreel.settings import Settings
 
 Image = TypeVar("Image", NDArray, av.VideoFrame)
 PathLike = str | os.PathLike[str]
-
-
-def upscale(source: PathLike, output: PathLike | None = None, **options: Any) -> Report:
-    """Upscale one video, still or sequence. The options are those of `upreel upscale`, with underscores.
-
-    Raises `Refused` for an input or option that cannot be used, and `UpreelError` for a failure while running.
-    """
-    settings, text = Settings.of(options), os.fspath(source)
-    destination = single_output(text, None if output is None else os.fspath(output), settings)
-    return run_job(text, destination, settings, Models(settings), lambda *_: None)
 
 
 class Upscaler:
@@ -48,6 +38,8 @@ class Upscaler:
 
     def __init__(self, model: PathLike = "auto", **options: Any) -> None:
         settings = Settings.of({**options, "model": model})
+        if settings.cluster:
+            raise Refused("an Upscaler runs in this process: upreel.upscale takes cluster=")
         self._models = Models(settings)
         scale = self._models.model.facts.scale**settings.passes
         self._settings = replace(settings, scale=scale) if settings.to is None and settings.scale is None else settings
@@ -90,10 +82,16 @@ class Upscaler:
             width, height = output_size(first, settings.box, settings.scale, (1, 1))
             colour = enlarged_colour(source, width, height)
             target = replace(first.format, width=width, height=height, colour=colour).sited("left")
-            treatment = self._models.treatment(source)
+            treatment = self._models.treatment(source, target)
             backend = self._models.choice(treatment, (source, target), lambda: [first]).backend
+            layout = Layout(tiles=settings.tile_grid or (1, 1), stages=settings.stages or 1, cores=usable_cores())
+            if memory.sees_whole_frame(treatment, backend):
+                layout = replace(layout, tiles=(1, 1))
+            if settings.memory_bytes:
+                layout, treatment = memory.fitted(layout, treatment, backend, (source, target), settings.memory_bytes)
+            rig = local_rig(backend, layout, is_streaming=is_streaming)
             self._upscalers[source, is_streaming] = FrameUpscaler(
-                treatment, backend, Framing(width, height, (1, 1)), target, usable_cores(), is_streaming=is_streaming
+                treatment, rig, Framing(width, height, (1, 1)), target
             )
         return self._upscalers[source, is_streaming]
 

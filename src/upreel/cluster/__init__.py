@@ -1,0 +1,1 @@
+"""Ray: places workers, moves tensors and asks for nodes. Nothing else imports it."""

@@ -1,0 +1,101 @@
+"""Starts a private Ray, or joins one. Ray is imported only here and after this, with its outside contacts off."""
+
+import ipaddress
+import logging
+import os
+import secrets
+import site
+import socket
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+from upreel.engines.devices import gpu_count, usable_cores
+from upreel.errors import Refused, import_extra
+from upreel.files import cache_folder
+from upreel.jobs.machines import Machines
+from upreel.settings import Settings
+
+CONNECT_SECONDS = 5
+QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null"}
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # or Ray finds its address by way of a public DNS server
+TOKEN = secrets.token_hex(32)  # Ray reads its token once in a process
+OWN_HOME = "UPREEL_HOME"  # the user's, for a worker whose Ray was given a private one
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """What the processes of a Ray on this machine alone are started with. It needs a token, and contacts nothing."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # without it, a head asks cloud metadata addresses
+    return {
+        **QUIET,
+        **LOOPBACK_ONLY,
+        "HOME": str(home),
+        "USERPROFILE": str(home),
+        OWN_HOME: str(Path.home()),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "UPREEL_CACHE": str(cache_folder("").absolute()),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", TOKEN),
+    }
+
+
+@contextmanager
+def machines_for(settings: Settings) -> Iterator[Machines]:
+    if not settings.cluster:
+        yield Machines()
+        return
+    with connected(settings.cluster, (settings.workers or 1) * (settings.stages or 1)):
+        from upreel.cluster.machines import Cluster
+
+        with Cluster(settings) as cluster:
+            yield cluster
+
+
+@contextmanager
+def connected(address: str, least_cores: int = 1) -> Iterator[str]:
+    """Gives the cluster's address. A connection that this process already has is used as it is, and left open."""
+    ray: Any = sys.modules.get("ray")
+    if ray and ray.is_initialized():
+        if address == "local":
+            raise Refused("this process is already connected to Ray: use cluster='auto'")
+        yield ray.get_runtime_context().gcs_address
+        return
+    with ExitStack() as stack:
+        options: dict[str, Any] = {"address": address, "log_to_driver": False, "logging_level": logging.CRITICAL}
+        environment = QUIET | (LOOPBACK_ONLY if address not in ("local", "auto") and _reached(address) else {})
+        if address == "local":
+            home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="upreel", ignore_cleanup_errors=True)))
+            environment = private_environment(home)
+            cores = max(usable_cores(), least_cores)  # a layout that the user names may share cores
+            options |= {"num_cpus": cores, "num_gpus": gpu_count(), "include_dashboard": False, "_temp_dir": str(home)}
+        stack.enter_context(mock.patch.dict(os.environ, environment))
+        ray = import_extra("ray", "cluster", "--cluster")
+        stack.callback(ray.shutdown)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                ray.init(**options)
+        except Exception as error:  # its errors share no base class
+            raise Refused(f"cannot use the cluster {address}: {' '.join(str(error).split())[:300]}") from None
+        if address == "local":
+            os.environ |= dict.fromkeys(("HOME", "USERPROFILE"), environment[OWN_HOME])
+        yield ray.get_runtime_context().gcs_address
+
+
+def _reached(address: str) -> bool:
+    """Whether an address is on loopback. Ray would try for minutes to reach one that does not answer."""
+    try:
+        parts = urlsplit(f"//{address}")
+        if "://" in address or not (parts.hostname and parts.port):
+            raise ValueError
+        with socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS) as trial:
+            return ipaddress.ip_address(trial.getpeername()[0]).is_loopback
+    except ValueError:
+        raise Refused(f"--cluster {address} is unknown: use local, auto, or the head's HOST:PORT") from None
+    except OSError as error:
+        raise Refused(f"cannot reach the cluster at {address}: {error.strerror or error}") from None

@@ -1,0 +1,101 @@
+"""A worker as the driver sees it: a placement group with an actor in each bundle."""
+
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from upreel.cluster.member import Member
+from upreel.engines.backend import Backend
+from upreel.errors import UpreelError
+from upreel.jobs.coordinator import Lost
+from upreel.parallel.layout import Layout
+
+FROZEN_SECONDS = 30  # without an answer, after which a member is given up
+WAKE_SECONDS = 1
+CALLS = 128  # that one member may have in hand, most of them waiting
+
+_Actor = ray.remote(Member)
+
+
+def shape_of(layout: Layout, backend: Backend) -> tuple[int, int, int, bool]:
+    return layout.lanes, layout.stages, layout.cores, backend.is_on_gpu
+
+
+def cause_of(error: Exception) -> Exception:
+    """Upreel's own error if Ray carried one, and otherwise a loss."""
+    while isinstance(error, ray.exceptions.RayTaskError):
+        error = error.cause
+    is_ours = isinstance(error, UpreelError)
+    return error if is_ours else Lost(f"a worker was lost: {str(error).strip().splitlines()[0][:200]}")
+
+
+class Group:
+    """Its members are packed onto one node where they fit, and it takes no room until all of them have some."""
+
+    def __init__(self, layout: Layout, backend: Backend) -> None:
+        self.layout, self.shape, self.device = layout, shape_of(layout, backend), backend.devices[0]
+        self.members: list[Any] = []
+        self.frames, self.is_joined, self._is_placed = 0, False, False
+        self.end: Exception | None = None
+        self._placement: Any = None
+        self._pulses: tuple[list[Any], float] = [], 0
+        self._lock, self.preparing = threading.Lock(), threading.Lock()
+
+    def start(self) -> None:
+        if self.is_joined:
+            return
+        layout, gpus = self.layout, int(self.device != "cpu")
+        with self._lock:
+            if self.end:
+                raise self.end
+            self._placement = ray.util.placement_group([{"CPU": layout.cores, "GPU": gpus}] * layout.members, "PACK")
+            options = {"num_cpus": layout.cores, "num_gpus": gpus, "max_concurrency": CALLS}
+            self.members = [
+                _Actor.options(
+                    **options, scheduling_strategy=PlacementGroupSchedulingStrategy(self._placement, rank)
+                ).remote()
+                for rank in range(layout.members)
+            ]
+        self.get([each.join.remote(self.members, rank, layout, self.device) for rank, each in enumerate(self.members)])
+        self.is_joined = True
+
+    def get(self, references: Sequence[Any]) -> list[Any]:
+        """Results, or the error of a member, or the reason for which the group was closed meanwhile."""
+        while not self.end:
+            try:
+                return ray.get(references, timeout=WAKE_SECONDS)
+            except ray.exceptions.GetTimeoutError:
+                continue
+            except ray.exceptions.RayError as error:
+                raise self.end or cause_of(error) from None
+        raise self.end
+
+    def lead(self, method: str, *arguments: Any) -> Any:
+        return self.get([getattr(self.members[0], method).remote(*arguments)])[0]
+
+    def watch(self) -> None:
+        """Read the answers to the last pulse, and send the next. A group with a dead or frozen member is closed."""
+        pulses, sent = self._pulses
+        try:
+            answers = ray.get(ray.wait(pulses, num_returns=len(pulses), timeout=0)[0]) if pulses else []
+            if len(answers) == len(pulses):
+                self.frames, self._is_placed = max(answers, default=0), bool(answers)
+                self._pulses = [member.pulse.remote() for member in self.members], time.monotonic()
+            elif self._is_placed and time.monotonic() - sent > FROZEN_SECONDS:
+                self.close(Lost(f"a worker did not answer for {FROZEN_SECONDS} s"))
+        except ray.exceptions.RayError as error:
+            self.close(Lost(str(cause_of(error))))
+
+    def close(self, reason: Exception | None = None) -> None:
+        with self._lock:
+            if self.end:
+                return
+            self.end = reason or Lost("the worker was closed")
+        for member in self.members:
+            ray.kill(member)
+        if self._placement:
+            ray.util.remove_placement_group(self._placement)

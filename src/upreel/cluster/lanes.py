@@ -1,0 +1,141 @@
+"""A tile's way through a group: from the leader, along a lane of stages, and back."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.engines.backend import Backend
+from upreel.engines.base import Engine, view
+from upreel.jobs.overlap import Ahead
+from upreel.models.layers import Layer
+from upreel.models.program import WHOLE, Area, Band, Program, Tile
+from upreel.parallel.layout import Layout
+
+if TYPE_CHECKING:
+    from upreel.cluster.links import Link
+
+Tensors = dict[Layer, Any]
+
+
+def ranks_of(layout: Layout, lane: int) -> list[int]:
+    """The members that a lane passes, from the leader to the leader, who is also the first lane's first stage."""
+    return [0, *(rank for rank in range(lane * layout.stages, (lane + 1) * layout.stages) if rank), 0]
+
+
+@dataclass(frozen=True)
+class Route:
+    """A program as one lane cuts it."""
+
+    program: Program
+    backend: Backend
+    cuts: tuple[int, ...]
+
+
+class Station:
+    """One member's stage of a route. On a CPU it takes one tile at a time, and shares that among its cores."""
+
+    def __init__(self, route: Route, stage: int, cores: int) -> None:
+        program, backend = route.program, route.backend
+        self.route, self.stage = route, stage
+        self.engine = backend.build(program.stage(*route.cuts[stage : stage + 2]), cores)
+        self.bands = len(self.engine.tiles(cores, at_any_cost=True))
+        self.area = cache(lambda tile: program.needs(tile, backend.block_of))
+        self._crossing = [program.crossing(cut) for cut in route.cuts]
+        self._pool, self._idle = ThreadPoolExecutor(self.bands), list[Tensors]()
+        self._turn = nullcontext() if backend.is_on_gpu else threading.Lock()
+
+    def tensors(self, besides: Sequence[Layer] = ()) -> Tensors:
+        """Room for all that arrives here or leaves. Give it back with `release`."""
+        try:
+            return self._idle.pop()
+        except IndexError:
+            wanted = {*self._crossing[self.stage], *self._crossing[self.stage + 1]} - set(besides)
+            return {layer: self.engine.new_link(layer) for layer in wanted}
+
+    def release(self, tensors: Tensors) -> None:
+        self._idle.append(tensors)
+
+    def parts(self, boundary: int, tensors: Tensors, tile: Tile) -> list[Any]:
+        """What crosses a cut for one tile, skips included."""
+        regions = ((layer, self.area(tile).of(layer)) for layer in self._crossing[boundary])
+        return [view(tensors[layer], region) for layer, region in regions if all(region)]
+
+    def run(self, tensors: Tensors, tile: Tile) -> None:
+        given, made = (
+            [tensors[layer] for layer in each] for each in (self.engine.program.inputs, self.engine.program.outputs)
+        )
+        with self._turn:
+            areas = [Band(self.area(tile), band, self.bands) for band in range(self.bands)]
+            list(self._pool.map(lambda area: self.engine.run(given, made, area), areas))
+
+
+def _header(number: int, tile: Tile) -> NDArray:
+    return np.array([number, *tile], np.int64)
+
+
+class Lane(Engine):
+    """The leader's end of a lane. Tiles come back in the order they were sent, and a call waits for its own."""
+
+    def __init__(self, number: int, station: Station, ends: "Ends | None", *, runs_first_stage: bool) -> None:
+        super().__init__(station.route.program)
+        self.number, self.station, self.ends, self.runs_first_stage = number, station, ends, runs_first_stage
+
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
+        assert isinstance(tile, Tile)
+        station, ends = self.station, self.ends
+        given = dict(zip(self.program.inputs, inputs))
+        if ends is None:  # the leader is all of this lane
+            station.run(given | dict(zip(self.program.outputs, outputs)), tile)
+            return
+        own = station.tensors(self.program.inputs) if self.runs_first_stage else {}
+        if self.runs_first_stage:
+            station.run(own | given, tile)
+        with ends.sending:
+            ends.outward.send([_header(self.number, tile), *station.parts(self.runs_first_stage, own | given, tile)])
+            before, ends.last = ends.last, threading.Event()
+            arrived = ends.last
+        if self.runs_first_stage:
+            station.release(own)
+        try:
+            before.wait()
+            ends.inward.receive([_header(0, tile), *station.parts(-1, dict(zip(self.program.outputs, outputs)), tile)])
+        finally:
+            arrived.set()
+
+
+class Ends:
+    """The two links of a lane that the leader holds, which the routes along it share."""
+
+    def __init__(self, outward: "Link", inward: "Link") -> None:
+        self.outward, self.inward, self.sending, self.last = outward, inward, threading.Lock(), threading.Event()
+        self.last.set()
+
+
+def relay(inward: "Link", outward: "Link", station_of: Callable[[int], Station]) -> None:
+    """What every member but the leader does: receive, compute and send, all three at once."""
+
+    def arrivals() -> Iterator[tuple[int, Tile, Tensors]]:
+        while True:
+            inward.receive([header := _header(0, WHOLE)])
+            number, *cell = header.tolist()
+            station, tile = station_of(number), Tile(*cell)
+            inward.receive(station.parts(station.stage, tensors := station.tensors(), tile))
+            yield number, tile, tensors
+
+    def computed(arrived: Ahead[tuple[int, Tile, Tensors]]) -> Iterator[tuple[int, Tile, Tensors]]:
+        for number, tile, tensors in arrived:
+            station_of(number).run(tensors, tile)
+            yield number, tile, tensors
+
+    with Ahead(arrivals(), lambda: 1) as arrived, Ahead(computed(arrived), lambda: 1) as done:
+        for number, tile, tensors in done:
+            station = station_of(number)
+            outward.send([_header(number, tile), *station.parts(station.stage + 1, tensors, tile)])
+            station.release(tensors)

@@ -1,0 +1,195 @@
+"""A Ray cluster as the place where jobs are done."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from upreel.cluster.dealing import Dealer
+from upreel.cluster.group import Group, cause_of, shape_of
+from upreel.cluster.member import at_home, plainly
+from upreel.cluster.storage import Library, Storage, stamp_of
+from upreel.engines.backend import Backend
+from upreel.engines.rig import Rig
+from upreel.errors import Refused
+from upreel.jobs.journal import Journal
+from upreel.jobs.machines import Machines, Result
+from upreel.jobs.plan import Plan
+from upreel.jobs.running import PATIENCE_SECONDS
+from upreel.jobs.tally import Tally
+from upreel.jobs.tasks import Task
+from upreel.media.source import FileSource
+from upreel.parallel.layout import Hardware, Layout, Node
+from upreel.settings import Settings
+
+WATCH_SECONDS, WATCH_SECONDS_A_MEMBER = 0.25, 0.004
+NODES_SECONDS = 1  # for which a list of the nodes is good
+TRIAL_BYTES = 1 << 25
+
+
+@ray.remote(num_cpus=1, max_retries=2)
+def _called(function: Callable[..., Any], *arguments: Any) -> Any:
+    at_home()
+    return plainly(function)(*arguments)
+
+
+def nodes() -> tuple[Node, ...]:
+    """Those that can do work."""
+    alive = (node["Resources"] for node in ray.nodes() if node["Alive"])
+    found = (
+        Node(
+            int(each.get("CPU", 0)), int(each.get("GPU", 0)), each.get("memory", 0) + each.get("object_store_memory", 0)
+        )
+        for each in alive
+    )
+    return tuple(node for node in found if node.cores)
+
+
+class Cluster(Machines):
+    """Use it as a context manager. Workers that finish a job are kept for the next, until it is left."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.groups, self.idle = settings, list[Group](), list[Group]()
+        self._nodes, self._left = (nodes(), time.monotonic()), threading.Event()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._library: Any = None
+        self._lock = threading.Lock()
+        self._shipped: tuple[Plan, Any, Storage] | None = None
+
+    def __enter__(self) -> "Cluster":
+        self._watcher.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._left.set()
+        self._watcher.join()
+        for group in self.groups:
+            group.close()
+
+    def _watch(self) -> None:
+        while not self._left.wait(
+            max(WATCH_SECONDS, WATCH_SECONDS_A_MEMBER * sum(len(each.members) for each in self.groups))
+        ):
+            for group in list(self.groups):
+                if group.end:
+                    self.groups.remove(group)
+                elif group.members:
+                    group.watch()
+
+    def hardware(self, backend: Backend) -> Hardware:
+        if time.monotonic() - self._nodes[1] > NODES_SECONDS or not self._nodes[0]:
+            self._nodes = nodes(), time.monotonic()
+        return Hardware(self._nodes[0], is_cluster=True)
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        device, wait, present = self.settings.device, self.settings.cluster_wait, nodes()
+        if ":" in device:
+            raise Refused(f"--device {device} names one machine's GPUs: on a cluster, use --device cuda")
+        gpus = int(device == "cuda" or (device == "auto" and any(node.gpus for node in present)))
+        if wait is None and not any(node.gpus >= gpus for node in present):
+            raise Refused(
+                f"the cluster has no {'GPU' if gpus else 'core'} to work on: give it time to grow with --cluster-wait"
+            )
+        if self.idle:  # which may hold all the room there is
+            return self.idle[0].lead("call", function, *arguments)
+        pending, began = _called.options(num_gpus=gpus).remote(function, *arguments), time.monotonic()
+        try:
+            while not ray.wait([pending], timeout=1)[0]:
+                if time.monotonic() - began > max(wait or 0, PATIENCE_SECONDS) and not any(
+                    node.gpus >= gpus for node in nodes()
+                ):
+                    ray.cancel(pending)
+                    raise Refused(f"the cluster did not grow in {time.monotonic() - began:.0f} s")
+            return ray.get(pending)
+        except ray.exceptions.RayError as error:
+            raise cause_of(error) from None
+
+    @cached_property
+    def _link_speed(self) -> float:
+        times, trial = [], np.ones(TRIAL_BYTES, np.uint8)
+        for _ in range(2):
+            began = time.perf_counter()
+            self.call(np.copy, trial)
+            times.append(time.perf_counter() - began)
+        return 2 * TRIAL_BYTES / min(times)
+
+    def link_speed(self, backend: Backend) -> float:
+        return self._link_speed
+
+    def group(self, layout: Layout, backend: Backend) -> Group:
+        while self.idle:
+            if (group := self.idle.pop()).shape == shape_of(layout, backend) and not group.end:
+                return group
+            group.close()
+        self.groups.append(group := Group(layout, backend))
+        return group
+
+    @contextmanager
+    def rig(self, backend: Backend, layout: Layout, *, is_streaming: bool) -> Iterator[Rig]:
+        patience = max(self.settings.cluster_wait or 0, PATIENCE_SECONDS)
+        dealer = Dealer(backend, layout, lambda: self.group(layout, backend), patience)
+        try:
+            yield dealer
+        finally:
+            dealer.close()
+
+    def library(self) -> Any:
+        """Started only once a worker cannot see the source."""
+        with self._lock:
+            if not self._library:
+                here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+                options = {"num_cpus": 0, "scheduling_strategy": here, "max_restarts": -1, "max_task_retries": 2}
+                self._library = ray.remote(Library).options(**options).remote()
+        return self._library
+
+    def worker(self, plan: Plan, journal: Journal) -> "_Worker":
+        if not (self._shipped and self._shipped[0] is plan):
+            stamp = stamp_of(plan.source.location) if isinstance(plan.source, FileSource) else None
+            chunks = journal.folder.parent.absolute()
+            self._shipped = (
+                plan,
+                ray.put(plan),
+                Storage(chunks, journal.plan_path.read_bytes(), stamp, None, not self.settings.no_shared_storage),
+            )
+        return _Worker(self, self.group(plan.layout, plan.backend), *self._shipped[1:], journal)
+
+
+class _Worker:
+    def __init__(self, cluster: Cluster, group: Group, plan: Any, storage: Storage, journal: Journal) -> None:
+        self.cluster, self.group, self.plan, self.storage, self.journal = cluster, group, plan, storage, journal
+        self.is_idle = False
+
+    @property
+    def frames(self) -> int:
+        return 0 if self.is_idle else self.group.frames
+
+    def start(self) -> None:
+        self.group.start()
+        self.group.get([member.forget.remote() for member in self.group.members])
+        if not self.group.lead("load", self.plan, self.storage):
+            self.group.lead("load", self.plan, replace(self.storage, library=self.cluster.library()))
+        self.is_idle = True
+
+    def run(self, task: Task) -> Tally:
+        self.is_idle, self.group.frames = False, 0
+        draft, tally = self.group.lead("run_chunk", task)
+        if isinstance(draft, str):
+            self.journal.commit(task.chunk.number, self.journal.folder / draft)
+        else:
+            self.journal.receive(task.chunk.number, draft)
+        self.is_idle = True
+        return tally
+
+    def close(self) -> None:
+        if self.is_idle and not self.group.end:
+            self.cluster.idle.append(self.group)
+        else:
+            self.group.close()
+        self.is_idle = False

@@ -1,0 +1,93 @@
+"""How a worker reaches the source and the chunks: where they are if it can see them, and otherwise through Ray."""
+
+import io
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import ray
+
+from upreel.errors import Refused
+from upreel.files import is_local
+from upreel.jobs.journal import Journal
+from upreel.media.location import Location, numbered
+
+BLOCK_BYTES = 1 << 20  # large enough to go through the object store, which fetches it once for each node
+KEPT_BLOCKS = 256
+
+
+def stamp_of(location: Location) -> tuple[int, int] | None:
+    """Enough to tell that a path on another machine is the same file."""
+    if not (location.path and is_local(location.path)):
+        return None
+    path = location.path if location.first_number is None else numbered(location.path, location.first_number)
+    return (path.stat().st_size, int(path.stat().st_mtime)) if path.exists() else None
+
+
+@dataclass(frozen=True)
+class Storage:
+    chunks: Path
+    plan_stamp: bytes  # of the journal's plan, which names this run
+    source_stamp: tuple[int, int] | None
+    library: Any  # on the driver's node, once a worker has needed it
+    may_share: bool
+
+    def is_shared(self, journal: Journal) -> bool:
+        return self.may_share and journal.plan_path.exists() and journal.plan_path.read_bytes() == self.plan_stamp
+
+
+class Library:
+    """An actor on the driver's node, which hands out blocks of its files."""
+
+    def __init__(self) -> None:
+        self._block = lru_cache(KEPT_BLOCKS)(self._read)
+
+    def _read(self, path: Path, _stamp: object, number: int) -> Any:
+        with path.open("rb") as file:
+            file.seek(number * BLOCK_BYTES)
+            return ray.put(file.read(BLOCK_BYTES))
+
+    def block(self, path: Path, stamp: object, number: int) -> list[Any]:
+        """A reference in a list, which Ray hands on without fetching it."""
+        return [self._block(path, stamp, number)]
+
+
+class _Borrowed(io.RawIOBase):
+    """A file on the driver's node."""
+
+    def __init__(self, path: Path, storage: Storage) -> None:
+        assert storage.source_stamp
+        self.name, self.size, self.place = path.name, storage.source_stamp[0], 0
+        self._block = lru_cache(4)(
+            lambda number: ray.get(ray.get(storage.library.block.remote(path, storage.source_stamp, number))[0])
+        )
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self.place = offset + (0, self.place, self.size)[whence]
+        return self.place
+
+    def read(self, size: int = BLOCK_BYTES) -> bytes:
+        number, within = divmod(self.place, BLOCK_BYTES)
+        data = self._block(number)[within : within + size] if self.place < self.size else b""
+        self.place += len(data)
+        return data
+
+
+def _borrow(path: Path, storage: Storage) -> BinaryIO:
+    return _Borrowed(path, storage)  # type: ignore[return-value]
+
+
+def as_seen_here(location: Location, storage: Storage) -> Location | None:
+    if not storage.source_stamp or (storage.may_share and stamp_of(location) == storage.source_stamp):
+        return location
+    if location.first_number is not None:
+        raise Refused(f"a worker cannot see {location.name}: a sequence of stills must be on shared storage")
+    assert location.path
+    return replace(location, opener=partial(_borrow, location.path, storage)) if storage.library else None

@@ -1,0 +1,107 @@
+"""Gives a plan its layout: the fastest that the options, the hardware and the memory allow."""
+
+from dataclasses import replace
+from itertools import islice
+
+from upreel.engines.crops import busiest
+from upreel.engines.gate import blending_decibels
+from upreel.errors import Refused
+from upreel.jobs.costs import measure_costs, work_of
+from upreel.jobs.destination import Destination
+from upreel.jobs.machines import Machines
+from upreel.jobs.plan import Plan, draft_plan
+from upreel.jobs.treatment import Models
+from upreel.media.codecs import frames_held
+from upreel.media.source import Source
+from upreel.parallel import memory
+from upreel.parallel.layout import Hardware, Layout
+from upreel.parallel.planner import Wishes, check_fits, fastest, layouts, predict
+from upreel.settings import MOST_WORKERS, Settings
+
+BRIEF_PIXELS, BRIEF_MULTIPLY_ADDS = 4 * 10**8, 4 * 10**11  # a job within both is over before measuring would pay
+PROGRAM_BYTES = 200e6  # Python and the libraries
+USABLE_MEMORY = 0.8
+SOURCE_FRAMES = 24  # in the decoder and the queues
+
+
+def candidates_for(plan: Plan, settings: Settings, hardware: Hardware, chunks: int) -> list[Layout]:
+    may_split = not memory.sees_whole_frame(plan.treatment, plan.backend)
+    most = chunks if plan.frames else MOST_WORKERS
+    if plan.delivery.encoding.codec == "y4m":
+        most = min(plan.frames or MOST_WORKERS, MOST_WORKERS) if hardware.is_cluster else 1
+    wishes = Wishes(settings.workers, settings.tile_grid if may_split else None, settings.stages, most, may_split)
+    return layouts(wishes, hardware, on_gpu=plan.backend.is_on_gpu)
+
+
+def make_plan(source: Source, destination: Destination | None, settings: Settings, models: Models) -> Plan:
+    return _laid_out(draft_plan(source, destination, settings, models), settings, models.machines)
+
+
+def _laid_out(plan: Plan, settings: Settings, machines: Machines) -> Plan:
+    rows, columns = settings.tile_grid or (1, 1)
+    source, target = plan.formats
+    if rows > source.height or columns > source.width:
+        raise Refused(f"--tiles {settings.tiles} is finer than the source's {source.width}x{source.height} pixels")
+    if settings.stages and settings.stages >= len(plan.program.cuts):
+        raise Refused(
+            f"--stages {settings.stages} is too many: this model can be cut into {len(plan.program.cuts) - 1}"
+        )
+    options, frames = candidates_for(plan, settings, plan.hardware, len(plan.chunks)), plan.frames or MOST_WORKERS
+    limit = settings.memory_bytes or USABLE_MEMORY * min((node.memory for node in plan.hardware.nodes), default=1e12)
+    options = [each for each in options if each is options[0] or frame_bytes(plan, each) < limit]
+    assert plan.treatment.model
+    sums = plan.treatment.model.facts.multiply_adds * source.width * source.height
+    is_brief = frames * target.width * target.height < BRIEF_PIXELS and frames * sums < BRIEF_MULTIPLY_ADDS
+    layout, head = options[0], 0.0
+    if not is_brief and (len(options) > 1 or (plan.hardware.is_cluster and layout.stages > 1)):
+        work, costs = work_of(plan), measure_costs(plan, machines)
+        options = [each for each in options if each.stages < len(work.program.cuts)]
+        layout = fastest([predict(work, costs, plan.hardware, each) for each in options]).layout
+        head = costs.decode + costs.encode
+    if settings.cluster_wait is None:
+        check_fits(layout, plan.hardware, on_gpu=plan.backend.is_on_gpu)
+    plan = replace(plan, layout=layout, codec_seconds=head)
+    if layout.tiles != (rows, columns) and settings.tiles:
+        plan.notes.append("this model sees the whole frame, so tiles would change the picture, and it runs whole")
+    return _within(plan, limit, machines) if settings.memory_bytes or not plan.backend.fuses else plan
+
+
+def frame_bytes(plan: Plan, layout: Layout) -> float:
+    """A prediction of one process's memory, apart from the model's activations."""
+    (source, target), encoding = plan.formats, plan.delivery.encoding
+    held = frames_held(encoding.codec, encoding.options.get("preset"), plan.frames)
+    workers = 1 if plan.hardware.is_cluster else layout.workers
+    made = 3 if layout.is_frugal else layout.cores + 2
+    return (
+        PROGRAM_BYTES
+        + workers * (held * target.frame_bytes + SOURCE_FRAMES * source.frame_bytes)
+        + made * target.frame_bytes
+    )
+
+
+def _within(plan: Plan, limit: float, machines: Machines) -> Plan:
+    layout = plan.layout
+    if frame_bytes(plan, layout) > limit * 3 / 4:  # one frame at a time, with a tile for each core
+        is_split = layout.tiles == (1, 1) and plan.backend.fuses
+        layout = replace(layout, is_frugal=True, tiles=(max(layout.cores, 2), 1) if is_split else layout.tiles)
+    frames = frame_bytes(plan, layout)
+    layout, treatment = memory.fitted(
+        layout, plan.treatment, plan.backend, plan.formats, max(limit - frames, limit / 4)
+    )
+    plan = replace(plan, layout=layout, treatment=treatment)
+    if frames > limit:
+        plan.notes.append(
+            f"decoding and encoding at this size take about {frames / 1e6:,.0f} MB, which tiles cannot lessen;"
+            " --codec prores or Y4M takes least"
+        )
+    if not treatment.at_most:
+        return plan
+    (picture,) = islice((run[-1] for run in plan.source.sample_runs() if run), 1)
+    whole, planes = plan.delivery.framing.cropped(picture)
+    _, rows, columns = busiest(planes[0], *map(min, treatment.at_most, planes[0].shape))
+    decibels = machines.call(blending_decibels, treatment, plan.backend, whole.cropped(planes, rows, columns))
+    plan.notes.append(
+        f"a whole frame does not fit in memory, so parts of {len(columns)}x{len(rows)} overlap and blend:"
+        f" on a busy crop, blending is {decibels} dB from running whole"
+    )
+    return replace(plan, tile_difference=decibels)

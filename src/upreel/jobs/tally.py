@@ -1,0 +1,48 @@
+"""What a run has done so far."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
+
+from upreel.engines.frames import Pending
+from upreel.jobs.overlap import Stopwatch
+
+_LOCK = threading.Lock()
+
+
+def _nothing() -> None:
+    pass
+
+
+@dataclass
+class Tally:
+    """What this run did, as against what it found already done."""
+
+    advance: Callable[[], object] = _nothing
+    frames: int = 0
+    in_flight: int = 0  # frames that workers elsewhere have made, of chunks that are not yet saved
+    repeats: int = 0
+    damaged: int = 0
+    decode: Stopwatch = field(default_factory=Stopwatch)
+    upscale: Stopwatch = field(default_factory=Stopwatch)
+    encode: Stopwatch = field(default_factory=Stopwatch)
+    chunks_by_worker: list[int] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    is_stopped: bool = False  # tells workers to leave their chunks unfinished
+
+    def count(self, pending: Pending) -> None:
+        if self.is_stopped:
+            raise CancelledError
+        with _LOCK:
+            self.frames += 1
+            self.repeats += pending.original is not None
+            self.damaged += pending.picture.damaged
+            self.advance()
+
+    def add(self, other: "Tally") -> None:
+        self.frames += other.frames
+        self.repeats += other.repeats
+        self.damaged += other.damaged
+        for own, more in zip((self.decode, self.upscale, self.encode), (other.decode, other.upscale, other.encode)):
+            own.seconds += more.seconds

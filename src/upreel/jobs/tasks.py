@@ -1,0 +1,40 @@
+"""What a worker is handed: a chunk to decode for itself, or a run of frames from a source that cannot seek."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from upreel.jobs.plan import Chunk, Plan
+from upreel.media.picture import Picture
+from upreel.media.progressive import progressive
+
+
+class Task(NamedTuple):
+    chunk: Chunk
+    frames: float  # about how many it makes
+    pictures: Sequence[Picture] | None = None  # progressive, with their context
+
+
+def tasks_of(plan: Plan, chunks: Sequence[Chunk]) -> Iterator[Task]:
+    if plan.frames:
+        return (Task(chunk, plan.frames / len(plan.chunks)) for chunk in chunks)
+    return _runs(plan)
+
+
+def _runs(plan: Plan) -> Iterator[Task]:
+    context, length = plan.margin - plan.fields.margin, plan.run_frames
+    number, start, stop = plan.chunks[0]
+    held: list[Picture] = []
+    first = 0  # of the held pictures that are not only context
+    for picture in progressive(plan.source.pictures(), plan.fields, plan.source):
+        held.append(picture)
+        first += picture.time < start
+        if len(held) - first > length + context:
+            end = min(held[first + length].time, stop)
+            yield Task(Chunk(number, start, end), length, list(held))
+            if end == stop:
+                return
+            number, start, first = number + 1, end, first + length
+        del held[: max(first - context, 0)]
+        first = min(first, context)
+    if len(held) > first:
+        yield Task(Chunk(number, start, stop), len(held) - first, held)

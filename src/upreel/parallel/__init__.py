@@ -1,0 +1,1 @@
+"""Tiles, stages, and the planner that chooses among them."""

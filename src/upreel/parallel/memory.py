@@ -1,0 +1,66 @@
+"""Predicts the memory that upscaling takes, and cuts frames into tiles until it fits."""
+
+from dataclasses import replace
+
+from upreel.engines.backend import Backend
+from upreel.engines.compose import Treatment, compose
+from upreel.engines.cuda.parts import HEADROOM, depth_of, dtype_of, peak_bytes
+from upreel.engines.rig import MOST_STREAMS
+from upreel.errors import Refused
+from upreel.media.formats import PictureFormat
+from upreel.models.layers import Graph
+from upreel.models.program import Program, Tile, read_region
+from upreel.parallel.layout import Layout
+
+RING_ROWS = 12  # that the native engine keeps of a tensor, generously
+RUNTIME_BYTES = 6  # for each live value of a graph: a float, and half as much again in copies between layouts
+LEAST_SIDE = 64  # of a tile, in source pixels
+
+
+def activation_bytes(program: Program, treatment: Treatment, backend: Backend, tile: Tile) -> float:
+    """What one call holds while it makes one tile."""
+    regions = program.regions(tile, backend.block_of)
+    if backend.engine == "native":
+        row = (len(span) * depth_of(each) * dtype_of(each, "fp32").itemsize for each, (_, span) in regions.items())
+        return RING_ROWS * sum(row)
+    total = HEADROOM * peak_bytes(program, tile, backend.precision)
+    for graph in (layer for layer in regions if isinstance(layer, Graph)):
+        rows, columns = graph.input_shape[-2:] if graph.overlap else map(len, read_region(graph, 0, regions[graph]))
+        total += RUNTIME_BYTES * rows * columns * max(model.facts.live_values for model in treatment.float_models)
+    return total
+
+
+def held_bytes(program: Program, treatment: Treatment, backend: Backend, layout: Layout) -> float:
+    """What all the calls on one device hold together."""
+    rows, columns = layout.tiles
+    calls = layout.cores if backend.fuses else 1 if layout.is_frugal else min(layout.cores, MOST_STREAMS)
+    largest = activation_bytes(program, treatment, backend, Tile(rows // 2, rows, columns // 2, columns))
+    return largest * (1 if backend.is_on_gpu else calls)
+
+
+def sees_whole_frame(treatment: Treatment, backend: Backend) -> bool:
+    return not backend.fuses and any(model.sees_whole_frame for model in treatment.float_models)
+
+
+def fitted(
+    layout: Layout, treatment: Treatment, backend: Backend, formats: tuple[PictureFormat, PictureFormat], limit: float
+) -> tuple[Layout, Treatment]:
+    """Work on fewer frames at once, and then on smaller parts of them, until the activations are within a limit."""
+    source = formats[0]
+    program = compose(*formats, treatment, fused=backend.fuses, is_grey=False).main
+    while (needed := held_bytes(program, treatment, backend, layout)) > limit:
+        rows, columns = layout.tiles
+        height, width = treatment.at_most or (source.height // rows, source.width // columns)
+        if not layout.is_frugal:
+            layout = replace(layout, is_frugal=True)
+        elif max(height, width) < 2 * LEAST_SIDE:
+            raise Refused(f"even the smallest tiles need about {needed / 1e6:,.0f} MB: raise --max-memory")
+        elif sees_whole_frame(treatment, backend):
+            height, width = (height * 3 // 4, width) if height > width else (height, width * 3 // 4)
+            multiple = max(model.facts.multiple for model in treatment.float_models)
+            treatment = replace(treatment, at_most=(height + -height % multiple, width + -width % multiple))
+            program = compose(*formats, treatment, fused=False, is_grey=False).main
+        else:
+            by_rows = height > width and (backend.engine != "native" or width < 2 * LEAST_SIDE)
+            layout = replace(layout, tiles=(rows + 1, columns) if by_rows else (rows, columns + 1))
+    return layout, treatment

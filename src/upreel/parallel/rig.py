@@ -1,0 +1,46 @@
+"""Tiles and stages across one machine's devices."""
+
+from dataclasses import replace
+
+from upreel.engines.backend import FRAMES_A_GPU, Backend
+from upreel.engines.base import Engine, Spread, Staged
+from upreel.engines.rig import Assembly, Rig
+from upreel.engines.timing import layer_seconds, link_speed
+from upreel.models.program import Program
+from upreel.parallel.layout import Layout
+from upreel.parallel.stages import best_split, crossing_bytes
+
+
+def local_rig(backend: Backend, layout: Layout, *, is_streaming: bool) -> Rig:
+    if (layout.tiles, layout.stages) == ((1, 1), 1):
+        return Rig(backend, layout.cores, is_streaming=is_streaming and not layout.is_frugal)
+    return SplitRig(backend, layout)
+
+
+class SplitRig(Rig):
+    """GPUs are taken in runs of `stages`, and each tile goes to a run that is free. A CPU's cores are all alike."""
+
+    def __init__(self, backend: Backend, layout: Layout) -> None:
+        super().__init__(backend, layout.cores, is_streaming=not layout.is_frugal)
+        self.layout = layout
+        if not (backend.fuses or backend.is_on_gpu):  # a graph runtime shares one run among the cores by itself
+            self.calls = self.streams
+
+    def assemble(self, program: Program) -> Assembly:
+        devices, stages, tiles = self.backend.devices, self.layout.stages, self.layout.grid
+        lanes = [
+            self._lane(program, [devices[(first + stage) % len(devices)] for stage in range(stages)])
+            for first in range(0, max(len(devices) - stages + 1, 1), stages)
+        ]
+        engine = lanes[0] if len(lanes) == 1 else Spread(lanes, FRAMES_A_GPU * stages)
+        return Assembly(engine, tiles, -(-self.calls // len(tiles)))
+
+    def _lane(self, program: Program, devices: list[str]) -> Engine:
+        backends = [replace(self.backend, devices=(device,)) for device in devices]
+        if len(backends) == 1:
+            return backends[0].build(program, self.cores, self.streams)
+        speed = link_speed(devices[0], devices[1])
+        transfers = [count / speed for count in crossing_bytes(program, self.backend)]
+        split = best_split(program.cuts, [layer_seconds(program, each) for each in backends], transfers)
+        engines = [each.build(stage, self.cores, self.streams) for each, stage in zip(backends, split.stages(program))]
+        return Staged(program, engines, self.backend.block_of, keeps_links=not self.layout.is_frugal)

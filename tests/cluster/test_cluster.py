@@ -1,0 +1,235 @@
+"""A real Ray of several nodes on loopback."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import upreel
+from tests import clips
+from tests.networks import LOWERED, compact, integer_net, saved
+from tests.servers import addresses_used, end_tree, eventually, free_port, members, ray_nodes, s3_bucket
+from upreel.cluster.connection import machines_for
+from upreel.files import path_of
+from upreel.jobs.destination import Destination
+from upreel.jobs.job import run_job
+from upreel.jobs.journal import Journal
+from upreel.jobs.treatment import Models
+from upreel.models.quantised import to_onnx
+from upreel.settings import Settings
+
+pytestmark = pytest.mark.xdist_group("ray")
+OPTIONS = {"scale": 2, "codec": "ffv1", "chunk_seconds": 0.5, "overwrite": True}
+
+
+@pytest.fixture(scope="module")
+def bucket(tmp_path_factory):
+    with s3_bucket(tmp_path_factory.mktemp("s3")) as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def cluster(bucket):
+    with ray_nodes(2, 2) as nodes:
+        yield nodes
+
+
+@pytest.fixture(scope="module")
+def long_job(tmp_path_factory):
+    """A source, options under which it takes a few seconds, and the right frames."""
+    folder = tmp_path_factory.mktemp("long")
+    source, model = clips.simple(folder / "in.mp4", 8, "-g 12", "192x128"), folder / "model.onnx"
+    model.write_bytes(compact(64, depth=8).SerializeToString())
+    upreel.upscale(source, folder / "right.mkv", model=model, **OPTIONS)
+    return source, OPTIONS | {"model": model}, clips.frames(folder / "right.mkv")
+
+
+def disturbed(cluster, long_job, action, **layout):
+    """Run the long job, and act once when it is under way."""
+    (source, options, right), pending = long_job, [action]
+    settings = Settings(**options, **layout, cluster=cluster.address)
+    with machines_for(settings) as machines:
+        models = Models(settings, machines)
+        report = run_job(
+            str(source),
+            Destination.of("out.mkv"),
+            settings,
+            models,
+            lambda done, *_: done > 12 and pending and pending.pop()(),
+        )
+    assert not pending and clips.frames("out.mkv") == right
+    assert clips.listing() == ["out.mkv"]
+    return report
+
+
+@settings(max_examples=6)
+@given(
+    shape=st.sampled_from([{"window": 3}, {"colours": 3, "scale": 4}, "span"]),
+    size=st.builds("{}x{}".format, st.sampled_from([34, 96]), st.sampled_from([22, 66])),
+    layout=st.sampled_from([(2, "1x2", 1), (1, "3x1", 2), (1, "1x1", 3), (2, "2x2", 2), (3, "1x1", 1)]),
+    is_shared=st.booleans(),
+)
+def test_the_layout_does_not_change_the_picture(cluster, shape, size, layout, is_shared):
+    graph = LOWERED[shape]() if shape == "span" else to_onnx(integer_net(np.random.default_rng(0), **shape))
+    options = OPTIONS | {"model": saved(graph)}
+    upreel.upscale(clips.simple(seconds=1.5, extra="-g 9", size=size), "right.mkv", **options)
+    options |= dict(
+        zip(("workers", "tiles", "stages"), layout), cluster=cluster.address, no_shared_storage=not is_shared
+    )
+    report = upreel.upscale("in.mp4", "out.mkv", **options)
+    assert (report.workers, report.tiles, report.stages) == layout
+    right, found = (
+        np.int16([np.frombuffer(data, np.uint8) for _, data in clips.frames(name)]) for name in ("right.mkv", "out.mkv")
+    )
+    assert abs(right - found).max() <= (shape == "span")
+    assert clips.samples("out.mkv") == clips.samples("right.mkv")
+
+
+def test_pipes_in_and_out(cluster):
+    data, common = clips.ffmpeg(f"{clips.pattern(2)} -f yuv4mpegpipe"), ["upscale", "-", "--scale", 2]
+    right = clips.cli(*common, "-o", "-", input=data, check=True).stdout
+    common += ["--cluster", cluster.address, "--workers", 2]
+    assert clips.cli(*common, "-o", "-", input=data, check=True).stdout == right
+    clips.cli(*common, "-o", "out.mkv", "--codec", "ffv1", "--chunk-seconds", 0.4, input=data, check=True)
+    Path("right.y4m").write_bytes(right)
+    assert [data for _, data in clips.frames("out.mkv")] == [data for _, data in clips.frames("right.y4m")]
+
+
+def test_a_killed_worker(cluster, long_job):
+    def kill():
+        members(*cluster.worker_nodes)[0].kill()
+
+    assert "lost" in disturbed(cluster, long_job, kill, workers=2).notes[-1]
+
+
+@pytest.mark.parametrize("layout", [{"tiles": "2x1"}, {"stages": 3}], ids=str)
+def test_a_killed_member_of_a_group(cluster, long_job, layout):
+    def kill():
+        next(each for each in members(*cluster.worker_nodes) if "run_chunk" not in each.cmdline()[0]).kill()
+
+    assert "lost" in disturbed(cluster, long_job, kill, workers=1, **layout).notes[-1]
+
+
+@pytest.mark.parametrize("workers", [1, 2], ids=["is replaced", "is raced"])
+def test_a_frozen_worker(cluster, long_job, workers, monkeypatch):
+    if workers == 1:
+        monkeypatch.setattr("upreel.cluster.group.FROZEN_SECONDS", 3)
+    frozen = []
+
+    def freeze():
+        frozen.append(
+            eventually(lambda: [each for each in members(*cluster.worker_nodes) if "run_chunk" in each.cmdline()[0]])[0]
+        )
+        frozen[0].send_signal(signal.SIGSTOP)
+
+    try:
+        disturbed(cluster, long_job, freeze, workers=workers)
+    finally:
+        for process in frozen:
+            end_tree(process.pid)
+
+
+def test_a_killed_driver_resumes_on_any_layout(cluster, long_job):
+    source, options, right = long_job
+    flags = "--scale", 2, "--codec", "ffv1", "--chunk-seconds", 0.5, "--model", options["model"]
+    command = clips.command("upscale", source, "-o", "out.mkv", *flags, "--cluster", cluster.address, "--workers", 1)
+    with subprocess.Popen(command) as driver:
+        eventually(lambda: len(list(Path().rglob("*.chunk"))) > 1)
+        driver.kill()
+    eventually(lambda: not members(*cluster.worker_nodes))
+    report = upreel.upscale(source, "out.mkv", **options, cluster=cluster.address, workers=2)
+    assert 1 < report.chunks_reused < report.chunks and clips.frames("out.mkv") == right
+
+
+def test_a_late_duplicate_does_not_replace_a_chunk():
+    journal = Journal(Path(), "key")
+    journal.begin({})
+    drafts = [Path("first"), Path("late")]
+    for damaged, draft in enumerate(drafts):
+        with journal.drafting(0, draft) as writer:
+            writer.record.damaged = damaged
+    journal.commit(0, drafts[0])
+    journal.commit(0, drafts[1])
+    assert journal.record(0).damaged == 0 and not drafts[1].exists()
+
+
+def test_a_node_that_joins_is_used_and_its_death_loses_nothing(cluster, long_job):
+    """Four workers take all the cores there are, so the fifth waits for the new node."""
+    added = []
+
+    def add_and_kill():
+        added.append(cluster.add_node(num_cpus=4))
+        eventually(lambda: any("run_chunk" in each.cmdline()[0] for each in members(*added)))
+        cluster.remove_node(added[0], allow_graceful=False)
+
+    assert "lost" in disturbed(cluster, long_job, add_and_kill, workers=5).notes[-1]
+
+
+def test_a_broken_node_is_set_aside_and_a_chunk_that_fails_everywhere_says_why(cluster, long_job):
+    broken = []
+
+    def add():
+        broken.append(cluster.add_node(num_cpus=1, env_vars={"UPREEL_ISA": "none"}))
+
+    try:
+        assert "UPREEL_ISA=none" in disturbed(cluster, long_job, add, workers=5).notes[-1]
+    finally:
+        cluster.remove_node(broken[0])
+    clips.ffmpeg(f"{clips.pattern(2)} -vf format=rgba,geq=r=r(X\\\\,Y):a=255-100*eq(N\\\\,30) -c:v ffv1", "alpha.mkv")
+    with pytest.raises(upreel.Refused, match="turns transparent"):
+        upreel.upscale(
+            "alpha.mkv", "out.mp4", scale=2, codec="h264", chunk_seconds=0.5, workers=2, cluster=cluster.address
+        )
+
+
+@pytest.mark.parametrize(("options", "message"), [({"stages": 5}, "needs 5 cores"), ({"device": "cuda"}, "no GPU")])
+def test_a_layout_that_the_cluster_cannot_hold_is_refused(cluster, options, message):
+    with pytest.raises(upreel.Refused, match=message):
+        upreel.upscale(clips.simple(), "out.mp4", scale=2, cluster=cluster.address, **options)
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:{}", "nowhere"])
+def test_an_unreachable_cluster_is_refused(address):
+    with pytest.raises(upreel.Refused, match="cluster"):
+        upreel.upscale(clips.simple(), "out.mp4", cluster=address.format(free_port()))
+
+
+def test_a_wrong_token_is_refused(cluster, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
+    done = clips.cli("upscale", clips.simple(), "--cluster", cluster.address, timeout=100)
+    assert (done.returncode, done.stderr.count(b"\n")) == (2, 1), done.stderr
+
+
+def test_source_chunks_and_output_on_s3(cluster, bucket):
+    upreel.upscale(clips.simple(seconds=2, extra="-g 12"), "right.mkv", **OPTIONS)
+    path_of(f"{bucket}/in/a b.mp4").write_bytes(Path("in.mp4").read_bytes())
+    where = {"work_dir": f"{bucket}/work", "cluster": cluster.address, "workers": 2}
+    upreel.upscale(f"{bucket}/in/a b.mp4", f"{bucket}/out.mkv", **OPTIONS, **where)
+    Path("out.mkv").write_bytes(path_of(f"{bucket}/out.mkv").read_bytes())
+    assert clips.frames("out.mkv") == clips.frames("right.mkv") and clips.samples("out.mkv") == clips.samples(
+        "right.mkv"
+    )
+    with pytest.raises(upreel.Refused, match="exists"):
+        upreel.upscale("in.mp4", f"{bucket}/out.mkv")
+    assert json.loads(clips.cli("upscale", f"{bucket}/in", "-o", f"{bucket}/done/", "--scale", 2, "--json").stdout)[
+        "done"
+    ]
+    assert sorted(path_of(bucket).fs.find(bucket)) == ["films/done/a b_x2.mp4", "films/in/a b.mp4", "films/out.mkv"]
+
+
+def test_a_private_cluster_contacts_only_loopback_and_leaves_nothing(monkeypatch):
+    for name in (
+        "RAY_USAGE_STATS_ENABLED",
+        "RAY_USAGE_STATS_REPORT_URL",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER",
+        "RAY_AUTH_MODE",
+    ):
+        monkeypatch.delenv(name)
+    command = clips.command("upscale", clips.simple(), "--scale", 2, "--cluster", "local", "--tiles", "2x1")
+    assert addresses_used(command) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert clips.listing() == ["in.mp4", "in_x2.mp4"]

@@ -1,0 +1,125 @@
+"""Real servers on loopback, for tests and benchmarks."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest import mock
+
+import psutil
+
+from upreel.cluster.connection import private_environment
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+def listens(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
+        return True
+    return False
+
+
+def end_tree(pid):
+    with suppress(psutil.Error):
+        family = [root := psutil.Process(pid), *root.children(recursive=True)]
+        for process in family:
+            with suppress(psutil.Error):
+                process.kill()
+
+
+@contextmanager
+def running(command, port=None, **options):
+    """A process, with all that it starts ended afterwards."""
+    options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
+    with subprocess.Popen(list(map(str, command)), **options) as process:
+        try:
+            if port:
+                eventually(lambda: listens(port) or process.poll() is not None)
+                assert process.poll() is None, f"{command[0]} did not start"
+            yield process
+        finally:
+            end_tree(process.pid)
+
+
+def program(name):
+    """CI installs these, so a test that needs one is skipped only on a machine that was not set up for it."""
+    if not (path := shutil.which(name)) and not os.environ.get("UPREEL_ALL_TESTS"):
+        import pytest
+
+        pytest.skip(f"{name} is not on PATH")
+    return path or name
+
+
+@contextmanager
+def ray_nodes(*cores):
+    """A head that does no work, and a node with each number of cores."""
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home:
+        with mock.patch.dict(os.environ, private_environment(Path(home))):
+            from ray.cluster_utils import Cluster
+
+            quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
+            head = {"num_cpus": 0, "include_dashboard": False, "temp_dir": home, "_system_config": quick}
+            cluster = Cluster(initialize_head=True, head_node_args=head)
+            try:
+                for count in cores:
+                    cluster.add_node(num_cpus=count)
+                yield cluster
+            finally:
+                cluster.shutdown()
+
+
+def raylet(node):
+    return psutil.Process(node.all_processes["raylet"][0].process.pid)
+
+
+def members(*nodes):
+    """The processes of the workers on some nodes."""
+    found = []
+    for process in (child for node in nodes for child in raylet(node).children(recursive=True)):
+        with suppress(psutil.Error):
+            found += [process] * " ".join(process.cmdline()).startswith("ray::Member")
+    return found
+
+
+@contextmanager
+def s3_bucket(folder):
+    """SeaweedFS with one bucket. Gives its address, and the variables that reach it."""
+    ports = {
+        f"{name}.port{kind}": free_port() for name in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
+    command = [program("weed"), "server", "-s3", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
+    command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-s3.port.iceberg=0"]
+    variables = {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret", "AWS_DEFAULT_REGION": "us-east-1"}
+    variables |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}", "AWS_EC2_METADATA_DISABLED": "true"}
+    with (
+        mock.patch.dict(os.environ, variables),
+        running([*command, *(f"-{name}={port}" for name, port in ports.items())], ports["s3.port"], cwd=folder),
+    ):
+        import s3fs
+
+        s3fs.S3FileSystem().mkdir("films")
+        yield "s3://films"
+
+
+def addresses_used(command):
+    """Every address that a command or its children bind, connect or send to. strace ends only when they all have."""
+    with tempfile.NamedTemporaryFile() as log:
+        trace = [program("strace"), "-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,bind,sendto", "-o", log.name]
+        subprocess.run([*trace, *command], check=True, timeout=200, capture_output=True)
+        return set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', log.read().decode(errors="replace")))
