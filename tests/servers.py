@@ -69,19 +69,21 @@ def program(name):
 @contextmanager
 def ray_nodes(*cores):
     """A head that does no work, and a node with each number of cores."""
-    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home:
-        with mock.patch.dict(os.environ, private_environment(Path(home))):
-            from ray.cluster_utils import Cluster
+    with (
+        tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home,
+        mock.patch.dict(os.environ, private_environment(Path(home)), RAY_TMPDIR=home),
+    ):
+        from ray.cluster_utils import Cluster
 
-            quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
-            head = {"num_cpus": 0, "include_dashboard": False, "temp_dir": home, "_system_config": quick}
-            cluster = Cluster(initialize_head=True, head_node_args=head)
-            try:
-                for count in cores:
-                    cluster.add_node(num_cpus=count)
-                yield cluster
-            finally:
-                cluster.shutdown()
+        quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
+        head = {"num_cpus": 0, "include_dashboard": False, "_system_config": quick}
+        cluster = Cluster(initialize_head=True, head_node_args=head)
+        try:
+            for count in cores:
+                cluster.add_node(num_cpus=count)
+            yield cluster
+        finally:
+            cluster.shutdown()
 
 
 def raylet(node):

@@ -7,9 +7,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from fractions import Fraction
-from typing import Any
+from numbers import Real
+from typing import Any, get_args, get_origin
 
 from upreel.errors import Refused
+from upreel.profiles import read_profile
 
 MOST_WORKERS = 4096
 BOXES = {"1080p": (1920, 1080), "4k": (3840, 2160), "8k": (7680, 4320)}
@@ -17,9 +19,12 @@ CHOICES = {
     "precision": ("auto", "fp32", "fp16", "bf16", "int16", "int8"),
     "engine": ("auto", "native", "openvino", "triton", "torch", "onnxruntime"),
     "codec": (None, "h264", "hevc", "av1", "prores", "dnxhr", "ffv1"),
+    "fit": ("inside", "pad", "crop"),
+    "colorspace": (None, "bt709", "bt2020"),
     "deinterlace": ("auto", "off", "video", "film"),
     "field_order": ("auto", "top", "bottom"),
 }
+RIVALS = (("to", "scale"), ("crf", "bitrate"))
 RANGES = {
     "scale": (1, 64),
     "strength": (0, 1),
@@ -36,8 +41,15 @@ RANGES = {
 class Settings:
     """The options of `upreel upscale`, under the same names. `docs/cli.md` describes each."""
 
+    profile: str | os.PathLike[str] | None = None  # `of` applies it
     to: str | None = None
     scale: float | None = None
+    fit: str = "inside"
+    crop: str | None = None
+    aspect: str | float | None = None
+    colorspace: str | None = None
+    legalize: bool = False
+    audio_from: str | os.PathLike[str] | None = None
     model: str | os.PathLike[str] = "auto"
     clean: str | os.PathLike[str] | None = None
     strength: float = 1.0
@@ -50,7 +62,7 @@ class Settings:
     codec: str | None = None
     crf: float | None = None
     bitrate: str | int | None = None
-    preset: str | None = None
+    preset: str | int | None = None
     pix_fmt: str | None = None
     encoder_option: Sequence[str] | Mapping[str, str] = ()
     deinterlace: str = "auto"
@@ -68,17 +80,37 @@ class Settings:
     no_shared_storage: bool = False
     chunk_seconds: float | None = None
     work_dir: str | os.PathLike[str] | None = None
+    record: bool = False
     overwrite: bool = False
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Settings":
-        names = [field.name for field in fields(cls)]
-        for name in options.keys() - set(names):
-            hint = "".join(f": did you mean {match}?" for match in difflib.get_close_matches(name, names, 1))
-            raise Refused(f"there is no option {name!r}{hint}")
-        return cls(**options)
+        """A profile gives what the options leave out, and an option displaces its rival there."""
+        given = cls._checked(options, "")
+        if not given.get("profile"):
+            return cls(**given)
+        reference = os.fspath(cls(profile=given["profile"]).profile or "")
+        usual = cls._checked(read_profile(reference), f" in {reference}")
+        for pair in RIVALS:
+            usual = {name: value for name, value in usual.items() if name not in pair or not given.keys() & set(pair)}
+        return cls(**usual | given)
+
+    @classmethod
+    def _checked(cls, options: Mapping[str, Any], where: str) -> dict[str, Any]:
+        names = [field.name for field in fields(cls) if not (where and field.name == "profile")]
+        given = {name.replace("-", "_"): value for name, value in options.items() if value is not None}
+        for name in sorted({name.replace("-", "_") for name in options} - set(names)):
+            hint = "".join(f": did you mean {match}?" for match in difflib.get_close_matches(name.lower(), names, 1))
+            raise Refused(f"there is no option {name!r}{where}{hint}")
+        return given
 
     def __post_init__(self) -> None:
+        for field in fields(self):
+            kinds: tuple[Any, ...] = tuple(get_origin(kind) or kind for kind in get_args(field.type) or [field.type])
+            value, is_number = getattr(self, field.name), float in kinds or int in kinds
+            if not isinstance(value, (*kinds, Real) if is_number else kinds) or (is_number and isinstance(value, bool)):
+                wanted = "true or false" if bool in kinds else "text" if str in kinds else "a number"
+                raise Refused(f"{_flag(field.name)} {value!r} must be {wanted}")
         for name, allowed in CHOICES.items():
             if (value := getattr(self, name)) not in allowed:
                 raise Refused(f"{_flag(name)} {value} is unknown: use {', '.join(filter(None, allowed))}")
@@ -92,11 +124,13 @@ class Settings:
                 raise Refused(f"{_flag(name)} {value} must be a number {span}")
         if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+(,[0-9]+)*)?", str(self.device)):
             raise Refused(f"--device {self.device} is unknown: use auto, cpu, cuda, or a list such as cuda:0,1")
-        for one, other in (("to", "scale"), ("crf", "bitrate")):
+        for one, other in RIVALS:
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise Refused(f"{_flag(one)} and {_flag(other)} cannot be used together")
         _ = self.box, self.bits_a_second, self.encoder_options, self.sequence_rate, self.start_seconds
-        _ = self.tile_grid, self.memory_bytes
+        _ = self.tile_grid, self.memory_bytes, self.margins, self.display_aspect
+        if self.fit != "inside" and self.scale is not None:
+            raise Refused(f"--fit {self.fit} fills a box: use --to, not --scale")
         if self.duration_seconds == 0:
             raise Refused("--duration must be more than zero")
 
@@ -128,6 +162,26 @@ class Settings:
         if self.max_memory is not None and quantity(self.max_memory) < 10**6:
             raise Refused(f"--max-memory {self.max_memory} must be a size such as 800M or 4G")
         return None if self.max_memory is None else quantity(self.max_memory)
+
+    @property
+    def margins(self) -> tuple[int, int, int, int]:
+        """Of a crop that is given by hand."""
+        match = re.fullmatch(
+            ":".join(["([0-9]{1,5})"] * 4), "0:0:0:0" if self.crop in (None, "auto") else str(self.crop)
+        )
+        if not match:
+            raise Refused(f"--crop {self.crop} must be auto, or the pixels to cut as LEFT:TOP:RIGHT:BOTTOM")
+        return int(match[1]), int(match[2]), int(match[3]), int(match[4])
+
+    @property
+    def display_aspect(self) -> Fraction | None:
+        if self.aspect is None:
+            return None
+        match = re.fullmatch(r"([0-9]*\.?[0-9]+)(?:[:/]([0-9]*\.?[0-9]+))?", str(self.aspect))
+        width, height = (Fraction(part or 1) for part in match.groups()) if match else (0, 0)
+        if not (height and 0.1 <= width / height <= 10):
+            raise Refused(f"--aspect {self.aspect} must be the whole picture's shape, such as 16:9 or 2.39")
+        return Fraction(width, height)
 
     @property
     def tile_grid(self) -> tuple[int, int] | None:

@@ -29,11 +29,13 @@ def picture_program(name, height=9, width=21):
     """A program and its inputs. Those named in `INTEGER` must give exact bytes."""
     make, depth, ratio = INTEGER.get(name) or (lambda: loaded(LOWERED[name]()), 8, 2)
     source, target = yuv(width, height, depth, BT601), yuv(int(width * ratio), int(height * ratio), 16)
-    return compose(source, target, Treatment(make()), fused=True, is_grey=False).main, planes_for(source)
+    colours = {"primaries": (5, 9), "legalizes": True} if name == "other primaries" else {}
+    return compose(source, target, Treatment(make(), **colours), fused=True, is_grey=False).main, planes_for(source)
 
 
 INTEGER = {
     "standard": (standard, 8, 2),
+    "other primaries": (lambda: None, 10, 1.5),
     "extreme x3": (lambda: loaded(to_onnx(integer_net(np.random.default_rng(0), 3, 12, extreme=True))), 10, 2.5),
     "colour x4": (lambda: loaded(to_onnx(integer_net(np.random.default_rng(0), 4, colours=3))), 8, 4),
     "unshuffled colour": (lambda: loaded(to_onnx(integer_net(np.random.default_rng(0), unshuffle=2, colours=3))), 8, 2),

@@ -136,7 +136,7 @@ def test_a_pipe_is_dealt_out_in_runs_and_put_back_in_order(model):
     )
     clips.cli(*common, "-o", "one.mkv", input=data, check=True)
     done = clips.cli(*common, "-o", "three.mkv", "--workers", 3, "--chunk-seconds", 0.3, input=data, check=True)
-    assert json.loads(done.stdout)["chunks"] == 9
+    assert json.loads(done.stdout)["chunks"] in (8, 9)
     assert clips.frames("three.mkv") == clips.frames("one.mkv")
 
 

@@ -1,5 +1,6 @@
 """`upreel preview`, `inspect` and `compare`."""
 
+import os
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +12,7 @@ from upreel.cli.options import Json, with_settings
 from upreel.errors import Refused
 from upreel.settings import Settings
 
-OF_A_RUN = ("no_reuse", "work_dir", "overwrite", "cluster", "cluster_wait", "no_shared_storage")
+OF_A_RUN = ("no_reuse", "work_dir", "record", "overwrite", "cluster", "cluster_wait", "no_shared_storage")
 
 
 @with_settings("model", *OF_A_RUN)
@@ -29,7 +30,7 @@ def preview(
     """Show models beside Lanczos, as crops and a few moving seconds, and estimate a whole run's time and size."""
     from upreel.jobs.preview import preview
 
-    versions = [replace(settings, model=model, overwrite=overwrite) for model in models or ["auto"]]
+    versions = [replace(settings, model=model, overwrite=overwrite) for model in models or [os.fspath(settings.model)]]
     files, estimates = preview(source, versions, output, seconds)
     say(f"wrote {' and '.join(map(str, files))}")
     for each in estimates:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from upreel import profiles
 from upreel.settings import CHOICES, Settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON on standard output.")]
@@ -17,8 +18,15 @@ Table = dict[str, tuple[Any, str, str]]
 Command = Callable[..., Any]
 
 OPTIONS: Table = {
+    "profile": (str, "NAME|FILE.toml[:NAME]", f"Options to start from: {', '.join(profiles.BUILT_IN)}, or your own."),
     "to": (str, "1080p|4k|8k|WxH", "Fit inside this box, turned for portrait video, with square pixels. Default: 4k."),
     "scale": (float, "N", "Multiply the size instead."),
+    "fit": (str, "", "pad adds bars, and crop trims the picture, to give exactly the box."),
+    "crop": (str, "auto|L:T:R:B", "Pixels to cut before the model. auto finds the bars that the whole title has."),
+    "aspect": (str, "W:H", "The shape of the whole source picture, where it is flagged wrongly."),
+    "colorspace": (str, "", "Convert the matrix and the primaries, to the limited range."),
+    "legalize": (bool, "", "Keep luma within 16 to 235, and chroma within 16 to 240."),
+    "audio_from": (str, "FILE", "Take sound, subtitles, chapters and timecode from this file instead."),
     "model": (
         str,
         "NAME|PATH|hf:REPO/FILE",
@@ -53,6 +61,7 @@ OPTIONS: Table = {
     "no_shared_storage": (bool, "", "Send the source and the chunks through Ray, even if workers can see them."),
     "chunk_seconds": (float, "S", "How much is saved at a time, and the most a crash costs. Default: 10 or less."),
     "work_dir": (str, "DIR|URL", "Where chunks are kept. Default: beside the output."),
+    "record": (bool, "", "Write OUTPUT.json, with checksums, the model, the settings and what was decided."),
     "overwrite": (bool, "", "Replace an output that exists."),
 }
 

@@ -10,7 +10,7 @@ from upreel.errors import Refused
 from upreel.settings import Settings, quantity
 
 
-@with_settings("no_reuse", "work_dir", "overwrite", "no_shared_storage")
+@with_settings("no_reuse", "work_dir", "record", "overwrite", "no_shared_storage")
 def plan(
     settings: Settings,
     source: Annotated[str, typer.Argument(metavar="INPUT", help="A video.")],

@@ -1,6 +1,7 @@
 """`upreel upscale` and `upreel demo`."""
 
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,7 @@ def upscale(
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help=INPUTS)],
     output: Annotated[str | None, typer.Option("--output", "-o", metavar="OUTPUT", help=OUTPUT)] = None,
     as_json: Json = False,
+    estimate: Annotated[bool, typer.Option("--estimate", help="Only predict the time and the disk space.")] = False,
 ) -> int:
     """Upscale videos or stills. If a run stops, the same command resumes it."""
     from upreel.cluster.connection import machines_for
@@ -31,8 +33,8 @@ def upscale(
     from upreel.jobs.job import run_job
     from upreel.jobs.treatment import Models
 
-    if is_batch(inputs):
-        return _upscale_many(inputs, output, settings, as_json)
+    if estimate or is_batch(inputs):
+        return _upscale_many(inputs, output, settings, as_json, estimate)
     if output == "-" and (as_json or sys.stdout.isatty()):
         raise Refused(
             "-o - writes video to standard output, so that must be a pipe or a file, and --json cannot be used"
@@ -59,17 +61,26 @@ def _tell(report: Report) -> None:
         say(f"  note: {note}")
 
 
-def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_json: bool) -> int:
+def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_json: bool, only_estimate: bool) -> int:
     from upreel.cluster.connection import machines_for
-    from upreel.jobs.batch import listed, run_batch
+    from upreel.jobs.batch import is_batch, listed, run_batch
     from upreel.jobs.treatment import Models
 
-    jobs = listed(inputs, output, settings)
+    jobs = listed(inputs, None if only_estimate and not is_batch(inputs) else output, settings)
     done, skipped, failed, statuses = [], [], [], set()
     with machines_for(settings) as machines, progress_bar() as bar:
-        for outcome in run_batch(
-            jobs, settings, Models(settings, machines), lambda text: bar.frames_of(Path(text).name)
-        ):
+        models = Models(settings, machines)
+        expected = forecast([job for job in jobs if not finished_output(job[1], settings)], settings, models)
+        if expected:
+            free = "" if expected.free_megabytes is None else f" of the {expected.free_megabytes:,.0f} MB free"
+            say(
+                f"estimate for {expected.files} files: about {clock(expected.seconds)}, and {expected.megabytes:,.0f} MB{free}"
+            )
+        if only_estimate:
+            if as_json:
+                show(asdict(expected) if expected else {"files": 0}, as_json=True)
+            return 0
+        for outcome in run_batch(jobs, settings, models, lambda text: bar.frames_of(Path(text).name)):
             if outcome.report:
                 _tell(outcome.report)
                 done.append(outcome.report.as_dict())
@@ -83,7 +94,10 @@ def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_
     for failure in failed:
         say(f"  failed: {failure['input']}")
     if as_json:
-        show({"done": done, "skipped": skipped, "failed": failed}, as_json=True)
+        show(
+            {"done": done, "skipped": skipped, "failed": failed, "estimate": expected and asdict(expected)},
+            as_json=True,
+        )
     return min(statuses, default=0)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upreel.media.colour import conversion
+from upreel.media.colour import between_primaries, conversion, legal_levels
 from upreel.media.formats import BT709, RGB, Colour, PictureFormat
 from upreel.models import layers
 from upreel.models.int8 import LEVEL_OFFSET
@@ -32,6 +32,8 @@ class Treatment:
     strength: float = 1.0
     locks_colour: bool = True
     at_most: Size | None = None  # what a model that sees the whole frame is given at once, where a frame does not fit
+    primaries: tuple[int, int] | None = None  # the source's, and those that it is converted to
+    legalizes: bool = False
 
     @property
     def float_models(self) -> list[Model]:
@@ -45,7 +47,12 @@ class Treatment:
     def identity(self) -> str:
         """Changes whenever the result may."""
         digests = [model and model.digest for model in (self.cleaner, self.model)]
-        return f"{digests} {self.passes} {self.strength:g} {self.locks_colour} {self.at_most}"
+        return f"{digests} {replace(self, model=None, cleaner=None)}"
+
+    @property
+    def plain(self) -> "Treatment":
+        """The same colours, with resampling alone."""
+        return replace(self, model=None, cleaner=None, passes=1)
 
     @property
     def window(self) -> int:
@@ -110,6 +117,8 @@ class _Composer:
             _Plane(layers.Unpack((each,), each.size, source.depth), on) for each, on in zip(stored, _grids(source))
         ]
         original, grids = _Image(planes[: source.colours], source), _grids(target)
+        if treatment.primaries and source.family != "gray":
+            original = self.in_primaries(original, *treatment.primaries)
         # Brightness and colour are kept apart throughout, so that a luma model and the lock can treat them apart.
         working = target if target.family != "rgb" else source if source.family != "rgb" else _as_yuv(source)
         plain = self.converted(original, working)
@@ -135,6 +144,9 @@ class _Composer:
         if target.has_alpha:
             result.append(self.alpha(planes[-1], source, target))
         finals = [self.resized(*each).layer for each in zip(result, grids)]
+        for index, limits in enumerate(legal_levels(target) if treatment.legalizes else ()):
+            low, high = (limit - LEVEL_OFFSET for limit in limits)
+            finals[index] = layers.Clamp((finals[index],), finals[index].size, (low, high))
         outputs = [layers.Pack((final,), final.size, target.depth) for final in finals]
         return Programs(front, Program.between([*window, *stored], outputs))
 
@@ -148,6 +160,15 @@ class _Composer:
             terms = [(weight, self.resized(plane, finest)) for weight, plane in terms]
             planes.append(_mixed(terms, offset + LEVEL_OFFSET * (sum(weights) - 1)))
         return _Image(planes, target)
+
+    def in_primaries(self, image: _Image, source: int, target: int) -> _Image:
+        """Done before enlarging, where there are fewest pixels."""
+        rgb = self.converted(image, replace(image.format, family="rgb", depth=16, colour=Colour(RGB, False)))
+        inputs, grids = tuple(plane.layer for plane in rgb.planes), rgb.planes[0].grids
+        mixes = (
+            layers.LightMix(inputs, inputs[0].size, tuple(row)) for row in between_primaries(source, target).tolist()
+        )
+        return _Image([_Plane(mix, grids) for mix in mixes], rgb.format)
 
     def prepared(self, model: Model, image: _Image) -> _Image:
         """What a model reads: RGB or luma over the whole range, or for int8 models, the video's own planes."""

@@ -75,7 +75,7 @@ class FrameUpscaler:
 
     def _new_runner(self, source: PictureFormat, inner: PictureFormat, is_grey: bool) -> _Runner:
         is_shrunk = source.width >= inner.width and source.height > inner.height
-        treatment = Treatment(None) if is_shrunk and self.treatment.window == 1 else self.treatment
+        treatment = self.treatment.plain if is_shrunk and self.treatment.window == 1 else self.treatment
         programs = compose(source, inner, treatment, fused=self.rig.backend.fuses, is_grey=is_grey)
         main, tiles, self.frames_at_once = self.rig.assemble(programs.main)
         return _Runner(self.rig.whole(programs.front) if programs.front else None, main, tiles)
@@ -142,8 +142,11 @@ def _inside(
     """The part of a frame that the picture goes in. Any bars around it are made black."""
     rows, columns = box
     if (len(rows), len(columns)) != (layout.height, layout.width):
-        for plane, value in zip(planes, [*black(layout), 0]):
-            plane[...] = value >> (16 - layout.depth)
+        above, below = range(rows.start), range(rows.stop, layout.height)
+        left, right, across = range(columns.start), range(columns.stop, layout.width), range(layout.width)
+        for bar in filter(all, [(above, across), (below, across), (rows, left), (rows, right)]):
+            for plane, value in zip(layout.cropped(planes, *bar)[1], [*black(layout), 0]):
+                plane[...] = value >> (16 - layout.depth)
     return layout.cropped(planes, rows, columns)
 
 

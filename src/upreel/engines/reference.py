@@ -12,6 +12,7 @@ from upreel.models import layers
 from upreel.models.formula import evaluate
 from upreel.models.int8 import LEAST_RESIDUAL, LEVEL_OFFSET, rescale
 from upreel.models.layers import MIX_BITS, TAP_BITS, WHITE, Layer
+from upreel.models.light import Arithmetic, mixed_in_light
 from upreel.models.program import WHOLE, Area
 
 OPERATORS: dict[str, Any] = {
@@ -97,6 +98,19 @@ def _resample(layer: layers.Resample, levels: NDArray) -> NDArray:
 @compute.register
 def _mix(layer: layers.Mix, *planes: NDArray) -> NDArray:
     return _levels(np.dstack(planes).astype(np.int64) @ np.array(layer.weights) + layer.offset, MIX_BITS)
+
+
+@compute.register
+def _light_mix(layer: layers.LightMix, *planes: NDArray) -> NDArray:
+    arithmetic = Arithmetic(np.add, np.multiply, np.clip, np.sqrt)
+    return _levels(
+        np.rint(mixed_in_light([np.float32(each) for each in planes], layer.weights, arithmetic)).astype(int)
+    )
+
+
+@compute.register
+def _clamp(layer: layers.Clamp, levels: NDArray) -> NDArray:
+    return levels.clip(*layer.limits)
 
 
 @compute.register

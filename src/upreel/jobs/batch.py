@@ -96,6 +96,8 @@ def listed(inputs: Sequence[str], output: str | None, settings: Settings) -> lis
         output and Path(output).suffix.lower() in SUFFIXES and not _is_folder(output)
     ):
         raise Refused("several inputs, or a folder, need files as inputs and a folder as -o")
+    if settings.audio_from:
+        raise Refused("--audio-from names one file's tracks, so it takes one input")
     root = path_of(output) if output else None
     found: dict[str, Path | None] = {}
     for text in inputs:
@@ -123,13 +125,17 @@ def listed(inputs: Sequence[str], output: str | None, settings: Settings) -> lis
     return jobs
 
 
+def finished_output(stem: Path, settings: Settings) -> Path | None:
+    names = () if settings.overwrite else (stem.with_name(stem.name + suffix) for suffix in SUFFIXES)
+    return next((path for path in names if path.exists()), None)
+
+
 def run_batch(
     jobs: Sequence[tuple[str, Path]], settings: Settings, models: Models, progress_of: Callable[[str], Progress]
 ) -> Iterator[Outcome]:
     """One bad file does not stop the rest. An output only ever appears whole, so one that exists is finished."""
     for text, stem in jobs:
-        finished = next((path for suffix in SUFFIXES if (path := stem.with_name(stem.name + suffix)).exists()), None)
-        if finished and not settings.overwrite:
+        if finished := finished_output(stem, settings):
             yield Outcome(text, skipped_for=finished)
             continue
         try:

@@ -8,7 +8,6 @@ from itertools import cycle, islice
 import av
 
 from upreel.engines.backend import Backend
-from upreel.engines.compose import Treatment
 from upreel.engines.devices import hardware, usable_cores
 from upreel.engines.frames import FrameUpscaler
 from upreel.engines.gate import remembered
@@ -23,7 +22,7 @@ from upreel.media.progressive import progressive
 from upreel.media.source import FileSource
 from upreel.parallel.planner import Costs, Work
 
-FEW, MANY = 4, 16  # frames in two trial encodes, whose difference is the cost of a frame
+TRIAL_FRAMES, HASTY_FRAMES = 32, 4  # a quarter as many are encoded too, and the difference gives a frame's cost
 CHEAP_MULTIPLY_ADDS = 50 * 10**9  # a heavier model is left out of the frames that the encoder is tried on
 GPU_SECONDS = 0.5
 
@@ -34,28 +33,36 @@ def work_of(plan: Plan) -> Work:
     return Work(plan.program, plan.backend, frames, chunks, has_one_encoder=plan.delivery.encoding.codec == "y4m")
 
 
-def measure_costs(plan: Plan, machines: Machines) -> Costs:
+def measure_costs(plan: Plan, machines: Machines, *, is_hasty: bool = False) -> Costs:
     """Decoding is timed here, and the rest on a worker. Both are remembered."""
 
-    def measure() -> dict:
-        decode, pictures = _decoded(plan)
-        return asdict(replace(machines.call(_on_a_worker, plan, pictures), decode=decode))
+    count = HASTY_FRAMES if is_hasty else TRIAL_FRAMES
 
-    key = plan.key, hardware(("cpu",)), plan.hardware.is_cluster, plan.hardware.nodes[:1] and plan.hardware.nodes[0][:2]
+    def measure() -> dict:
+        decode, pictures = _decoded(plan, count)
+        return asdict(replace(machines.call(_on_a_worker, plan, pictures, count), decode=decode))
+
+    key = (
+        plan.key,
+        count,
+        hardware(("cpu",)),
+        plan.hardware.is_cluster,
+        plan.hardware.nodes[:1] and plan.hardware.nodes[0][:2],
+    )
     return replace(Costs(**remembered("costs", key, measure)), link=machines.link_speed(plan.backend))
 
 
-def _decoded(plan: Plan) -> tuple[float, list[Picture]]:
+def _decoded(plan: Plan, count: int) -> tuple[float, list[Picture]]:
     """Seconds a picture, and some pictures from the middle."""
     source, began = plan.source, time.process_time()
     if not isinstance(source, FileSource):
         return 0, list(progressive(next(source.sample_runs()), plan.fields, source))
     middle = source.timeline.packet_times[source.keyframes[len(source.keyframes) // 2]] if len(source.keyframes) else 0
-    pictures = list(islice(progressive(source.pictures(int(middle)), plan.fields, source), 3 * MANY))
-    return (time.process_time() - began) / len(pictures), pictures[:MANY]
+    pictures = list(islice(progressive(source.pictures(int(middle)), plan.fields, source), 2 * count))
+    return (time.process_time() - began) / len(pictures), pictures[: count // 2]
 
 
-def _on_a_worker(plan: Plan, pictures: Sequence[Picture]) -> Costs:
+def _on_a_worker(plan: Plan, pictures: Sequence[Picture], count: int) -> Costs:
     backend, program = replace(plan.backend, devices=plan.backend.devices[:1]), plan.program
     layers = layer_seconds(program, backend)
     if backend.is_on_gpu:
@@ -68,17 +75,17 @@ def _on_a_worker(plan: Plan, pictures: Sequence[Picture]) -> Costs:
     encoding, is_cheap = plan.delivery.encoding, backend.fuses and program.multiply_adds < CHEAP_MULTIPLY_ADDS
     if encoding.codec == "y4m":
         return Costs(0, upscale, 0, 0, encoding.format.frame_bytes, layers, 0)
-    treatment, engine = (plan.treatment, backend) if is_cheap else (Treatment(None), Backend("native", "int8"))
+    treatment, engine = (plan.treatment, backend) if is_cheap else (plan.treatment.plain, Backend("native", "int8"))
     with FrameUpscaler(
         treatment, Rig(engine, usable_cores(), is_streaming=True), plan.delivery.framing, encoding.format
     ) as upscaler:
         frames = [pending.collect() for pending in list(upscaler.stream(pictures))]
-    played = list(islice(cycle([*frames, *frames[-2:0:-1]]), MANY))
-    (few, first_bytes), (many, all_bytes) = (_encoded(encoding, played[:count]) for count in (FEW, MANY))
-    encode = min(max(many - few, many / 4) / (MANY - FEW), many / MANY)
-    size = max(all_bytes - first_bytes, 0) / (MANY - FEW)
-    size += max(first_bytes - FEW * size, 0) * len(plan.chunks) / (plan.frames or plan.run_frames)
-    return Costs(0, upscale, encode, many - MANY * encode, size, layers, 0)
+    played, short = list(islice(cycle([*frames, *frames[-2:0:-1]]), count)), count // 4
+    (few, first_bytes), (many, all_bytes) = (_encoded(encoding, played[:length]) for length in (short, count))
+    encode = min(max(many - few, many / 4) / (count - short), many / count)
+    size = max(all_bytes - first_bytes, 0) / (count - short)
+    size += max(first_bytes - short * size, 0) * len(plan.chunks) / (plan.frames or plan.run_frames)
+    return Costs(0, upscale, encode, many - count * encode, size, layers, 0)
 
 
 def _encoded(encoding: Encoding, frames: Sequence[av.VideoFrame]) -> tuple[float, int]:

@@ -1,21 +1,28 @@
 """Chooses the output's size, codec, colours and container, and refuses one that would lose something."""
 
+import os
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cache
+from itertools import starmap
 
 from upreel.errors import Refused
 from upreel.jobs.destination import Destination
 from upreel.jobs.machines import Machines
-from upreel.media import codecs, timecode
+from upreel.media import bars, codecs, timecode
 from upreel.media.carrying import Cut, timecode_of
 from upreel.media.codecs import CODECS, STILL_CODECS, Needs
+from upreel.media.colour import check_convertible, in_colorspace
+from upreel.media.companion import Companion
 from upreel.media.encoding import Encoder, Encoding, encoder_options
-from upreel.media.formats import Colour
+from upreel.media.formats import BT2020, Colour
 from upreel.media.frames import layout_of
-from upreel.media.framing import Framing, output_size
+from upreel.media.framing import Framing, Viewing, framing_for
 from upreel.media.hardware import on_hardware
 from upreel.media.hdr import StaticHdr
+from upreel.media.location import locate
 from upreel.media.muxing import Mux
+from upreel.media.overlays import Canvas
 from upreel.media.progressive import Fields
 from upreel.media.source import FileSource, Source
 from upreel.media.tracks import MUXERS, Carriage, plan_carriage
@@ -46,18 +53,23 @@ def plan_delivery(
     """`gpus` are the machines that the job runs on, if it runs on their GPUs."""
     suffix = destination.suffix if destination else ".png" if source.is_still and not settings.codec else None
     hdr = StaticHdr.of(source.side_data)
-    needs = _needs(source, hdr)
-    width, height = output_size(source.first, settings.box, settings.scale, (1, 1))
-    codec = settings.codec or codecs.default_codec(needs, width * height, suffix)
+    companion, viewing = _companion(source, settings), _viewing(source, settings)
+    needs = _needs(source, companion, hdr, settings)
+    framing = framing_for(source.first, settings.box, settings.scale, (1, 1), viewing)
+    codec = settings.codec or codecs.default_codec(needs, framing.width * framing.height, suffix)
     if suffix and suffix not in CODECS[codec].suffixes:
         raise Refused(f"a {suffix} file cannot hold {codec}: use {', '.join(CODECS[codec].suffixes)}")
     pixel_format = settings.pix_fmt or codecs.default_pixel_format(codec, needs)
     codecs.check_pixel_format(codec, pixel_format)
     multiple = layout_of(pixel_format, 16, 16, Colour()).subsampling
-    width, height = output_size(source.first, settings.box, settings.scale, multiple)
-    target = codecs.target_format(codec, pixel_format, width, height, needs.format)
+    framing = framing_for(source.first, settings.box, settings.scale, multiple, viewing)
+    framing = replace(framing, drops_alpha=bool(settings.pix_fmt))
+    target = codecs.target_format(codec, pixel_format, framing.width, framing.height, needs.format)
+    if settings.colorspace and target.family == "yuv" and codec not in STILL_CODECS:  # at any size
+        target = replace(target, colour=replace(target.colour, matrix=needs.format.colour.matrix))
+    check_convertible(source.first.format, target)
     codecs.check_holds(codec, needs, target, is_format_named=bool(settings.pix_fmt))
-    suffix, carriage = _container(source, codec, suffix)
+    suffix, carriage = _container(companion, codec, suffix)
 
     choices = {"crf": settings.crf, "bitrate": settings.bits_a_second, "preset": settings.preset}
     texts = {
@@ -82,8 +94,10 @@ def plan_delivery(
         encoding = gpus.call(on_hardware, encoding)
     mux = None
     if suffix in MUXERS:
-        file = source if isinstance(source, FileSource) else None
-        mux = Mux(MUXERS[suffix], encoding, source.clock, cut, file, carriage.methods, _timecode(file, fields, cut))
+        canvas, (start, tracks_cut) = Canvas.of(framing, source.first), _aligned(source, companion, cut, settings)
+        label = _timecode(companion, fields, tracks_cut, is_own=not settings.audio_from)
+        mux = Mux(MUXERS[suffix], encoding, source.clock, start, tracks_cut, companion, carriage.methods, label, canvas)
+        notes += ["DVB subtitles are not moved with the crop or the bars"] * (canvas.is_changed and carriage.has_dvb)
         mux.rehearse()
     else:
         lost = [*carriage.unheld, *["closed captions"] * needs.has_captions, *["HDR10 data"] * needs.has_static_hdr]
@@ -91,29 +105,63 @@ def plan_delivery(
     is_single_still = codec in STILL_CODECS and not (destination and destination.is_sequence)
     if is_single_still and not source.is_still:
         notes.append("only the first frame is written: name the output like frame%05d.png to get all of them")
-    framing = Framing(width, height, multiple, drops_alpha=bool(settings.pix_fmt))
+    if settings.crop == "auto":
+        notes.append("--crop auto took {}:{}:{}:{} (left, top, right, bottom)".format(*viewing.margins))
+    if settings.audio_from and isinstance(source, FileSource) and source.scan.other_bytes:
+        notes.append("the source's own tracks give way to those of --audio-from")
     return Delivery(suffix, framing, encoding, mux, is_single_still, notes)
 
 
-def _needs(source: Source, hdr: StaticHdr) -> Needs:
-    first = source.first
+def _companion(source: Source, settings: Settings) -> Companion | None:
+    if settings.audio_from:
+        return Companion.at(locate(os.fspath(settings.audio_from), settings.sequence_rate))
+    return Companion.of(source) if isinstance(source, FileSource) else None
+
+
+def _aligned(source: Source, companion: Companion | None, cut: Cut, settings: Settings) -> tuple[Fraction, Cut]:
+    """The picture's zero, and the tracks' cut. Another file's first picture is taken to be the source's first."""
+    if not (settings.audio_from and companion):
+        return cut.start, cut
+    offset = companion.picture_start - Fraction(source.first_time, source.clock)
+    start = cut.start + offset if settings.start else companion.origin
+    return start - offset, Cut(start, None if cut.stop is None else cut.stop + offset)
+
+
+def _viewing(source: Source, settings: Settings) -> Viewing:
+    height, width = size = source.first.shown_format.plane_sizes[0]
+    margins = bars.find_bars(source.spread(bars.SAMPLES), size) if settings.crop == "auto" else settings.margins
+    if settings.crop == "auto" and not isinstance(source, FileSource):
+        raise Refused("--crop auto looks at the whole title, which a stream does not allow: give L:T:R:B")
+    if margins[0] + margins[2] >= width or margins[1] + margins[3] >= height:
+        raise Refused(f"--crop {settings.crop} leaves nothing of {width}x{height}")
+    return Viewing(settings.fit, margins, size, settings.display_aspect)
+
+
+def _needs(source: Source, companion: Companion | None, hdr: StaticHdr, settings: Settings) -> Needs:
+    first, layout = source.first, source.first.format
+    if settings.colorspace:  # BT.2020 starts at 10 bits
+        colour = in_colorspace(layout, settings.colorspace)
+        layout = replace(layout, colour=colour, depth=max(layout.depth, 10 * (colour.primaries == BT2020)))
+    if settings.legalize:
+        layout = replace(layout, colour=replace(layout.colour, is_full_range=False))
+    kinds = [(source.codec, source.container_format), *([companion.formats] if companion and companion.formats else [])]
     samples = (
         [first, *(picture for run in source.sample_runs() for picture in run[-1:])] if first.format.has_alpha else []
     )
     return Needs(
-        first.format,
-        codecs.master_codec(source.codec, source.container_format),
+        layout,
+        next(filter(None, starmap(codecs.master_codec, kinds)), None),
         has_alpha=not all(picture.is_opaque for picture in samples),
         has_captions=bool(first.captions),
         has_static_hdr=bool(hdr),
     )
 
 
-def _container(source: Source, codec: str, suffix: str | None) -> tuple[str, Carriage]:
+def _container(file: Companion | None, codec: str, suffix: str | None) -> tuple[str, Carriage]:
     """The named kind of file, or the first that holds everything as it is, or else the first that holds it."""
-    if not isinstance(source, FileSource):
+    if not file:
         return suffix or CODECS[codec].suffixes[0], NOTHING
-    file, usual = source, CODECS[codec].suffixes
+    usual = CODECS[codec].suffixes
     carriage = cache(lambda each: plan_carriage(file, MUXERS.get(each)))
     if suffix and (suffix not in MUXERS or not carriage(suffix).unheld):
         return suffix, carriage(suffix)
@@ -126,9 +174,10 @@ def _container(source: Source, codec: str, suffix: str | None) -> tuple[str, Car
     raise Refused(f"{suffix[1:].upper()} cannot hold {', '.join(carriage(suffix).unheld)}: {remedy}")
 
 
-def _timecode(source: FileSource | None, fields: Fields, cut: Cut) -> str | None:
+def _timecode(source: Companion | None, fields: Fields, cut: Cut, *, is_own: bool) -> str | None:
     if source is None:
         return None
     with source.location.open() as container:
         label = timecode_of(container)
-    return label and timecode.moved(label, fields.frame_rate, cut.start - source.origin, fields.rate)
+    rate = fields.frame_rate if is_own or not source.rate else source.rate
+    return label and timecode.moved(label, rate, cut.start - source.origin, fields.rate)

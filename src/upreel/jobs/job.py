@@ -5,7 +5,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -19,7 +19,9 @@ from upreel.jobs.joining import Arrivals, join_stills, join_video, publish
 from upreel.jobs.journal import Journal
 from upreel.jobs.laying_out import make_plan
 from upreel.jobs.machines import Machines
+from upreel.jobs.overlap import in_background
 from upreel.jobs.plan import Plan
+from upreel.jobs.record import checksums, record_path, source_files, write_record
 from upreel.jobs.report import Report
 from upreel.jobs.running import run_all, write_y4m
 from upreel.jobs.sources import opened
@@ -80,12 +82,15 @@ class _Job:
         self.tally = Tally(self._advance, notes=self.notes)
         self.saved_frames = self.reused = self.damaged = 0
         self.chunks = len(plan.chunks)
+        self.record: tuple[Path, Future] | None = None
 
     def _advance(self) -> None:
         self.progress(self.saved_frames + self.tally.frames + self.tally.in_flight, self.plan.frames, self.saved_frames)
 
     def run(self) -> None:
         path, settings = self.destination.path, self.settings
+        if path is None and settings.record:
+            raise Refused("--record is kept beside an output, which standard output is not")
         if path is None:
             self._write_y4m(sys.stdout.buffer)
             return
@@ -93,6 +98,11 @@ class _Job:
             journal = Journal(space.chunks, self.plan.key)
             if not (self.destination.is_sequence and journal.has(self.plan.chunks[-1].number)):
                 self.destination.check_free(overwrite=settings.overwrite)
+            if settings.record:
+                self.record = (
+                    record_path(path, overwrite=settings.overwrite),
+                    in_background(checksums, source_files(self.plan.source)),
+                )
             self._make(space, journal, partial_name(space.beside))
             space.clear()
 
@@ -108,6 +118,7 @@ class _Job:
             if not plan.delivery.mux:
                 self._run_missing(journal, arrivals)
                 join_stills(plan, journal, arrivals, self.destination, made, overwrite=overwrite)
+                self._write_record([(each.name, each) for each in self.destination.existing()])
                 return
             with ThreadPoolExecutor(1, "join") as pool:
                 joined = pool.submit(join_video, plan, journal, arrivals, made)
@@ -116,7 +127,15 @@ class _Job:
                     joined.result()
                 finally:
                     arrivals.end(is_complete=False)
+        self._write_record([(self.destination.path.name, made)])  # first, as an output that exists counts as finished
         publish(made, self.destination.path, overwrite=overwrite)
+
+    def _write_record(self, outputs: list[tuple[str, Path]]) -> None:
+        if self.record:
+            files = {"output": checksums(outputs), "source": self.record[1].result()}
+            write_record(
+                self.record[0], self.plan, self.settings, files, self.saved_frames + self.tally.frames, self.notes
+            )
 
     def _write_y4m(self, file: BinaryIO) -> None:
         if again := write_y4m(self.plan, file, self.tally, self.machines):

@@ -79,7 +79,7 @@ def _join(mux: Mux, journal: Journal, numbers: Iterable[int], path: Path, least_
     head = next(pairs)
     assert head[0]
     parameter_sets, delay = head[0].parameter_sets, max(_delay_of(head[0]), least_delay)
-    origin, parts = min(round(mux.cut.start * mux.clock), head[0].times[0]), list[NDArray]()
+    origin, parts = min(round(mux.start * mux.clock), head[0].times[0]), list[NDArray]()
 
     def packets() -> Iterator[Timed]:
         earlier = None

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
@@ -86,3 +87,17 @@ class Ahead(Generic[Item]):
             yield item
         if self._error:
             raise self._error
+
+
+def in_background(function: Callable[..., Item], *arguments: object) -> Future[Item]:
+    """Unlike a pool's threads, this one does not keep a process that has failed from ending."""
+    future = Future[Item]()
+
+    def run() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

@@ -139,7 +139,7 @@ def draft_plan(source: Source, destination: Destination | None, settings: Settin
     has_gpu = models.backends[0].is_on_gpu
     delivery = plan_delivery(source, destination, settings, fields, cut, models.machines if has_gpu else None)
     formats = delivery.framing.cropped(source.first)[0], delivery.encoding.format
-    treatment = models.treatment(*formats)
+    treatment = models.treatment(source.first.shown_format, formats[1], delivery.framing.enlargement(source.first))
     chunks, seconds, frames = _chunks(source, cut, settings, fields)
     if delivery.is_single_still:
         chunks, frames = [chunks[0]._replace(stop=chunks[-1].stop)], 1

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from upreel.engines.backend import Backend
-from upreel.engines.compose import Treatment
 from upreel.engines.crops import busiest
 from upreel.engines.devices import usable_cores
 from upreel.engines.frames import FrameUpscaler
@@ -29,7 +28,7 @@ from upreel.jobs.sources import opened
 from upreel.jobs.treatment import Models
 from upreel.media.formats import RGB, Colour, PictureFormat
 from upreel.media.frames import new_frame, planes_of
-from upreel.media.framing import Framing
+from upreel.media.framing import Framing, Viewing
 from upreel.media.picture import Picture
 from upreel.media.progressive import progressive
 from upreel.media.source import FileSource
@@ -77,8 +76,8 @@ def _pictures(plan: Plan, start: int, count: int) -> list[Picture]:
 
 def _panels(plans: Sequence[Plan], pictures: Sequence[Picture], span: range) -> list[list[NDArray]]:
     """For Lanczos and each plan, labelled RGB panels of the pictures in `span`, around the busiest place."""
-    layout, output = pictures[0].shown_format, plans[0].delivery.encoding.format
-    ratios = output.height / layout.height, output.width / layout.width
+    layout, whole = pictures[0].shown_format, plans[0].delivery.framing
+    ratios = [len(after) / len(before) for before, after in zip(whole.kept(pictures[0]), whole.placement(pictures[0]))]
     shown = [min(side, round(panel / ratio)) for side, panel, ratio in zip(layout.plane_sizes[0], PANEL[::-1], ratios)]
     _, *middle = busiest(pictures[span.start].shown_planes()[0], *shown)
     rows, columns = (
@@ -92,8 +91,11 @@ def _panels(plans: Sequence[Plan], pictures: Sequence[Picture], span: range) -> 
     )
     box = left, top, left + int(shown[1] * ratios[1]) // 2 * 2, top + int(shown[0] * ratios[0]) // 2 * 2
     target = PictureFormat(width, height, "rgb", 8, Colour(RGB, True))
-    framing = Framing(width, height, (1, 1), drops_alpha=True)
-    versions = [(Treatment(None), Backend("native", "int8")), *((plan.treatment, plan.backend) for plan in plans)]
+    framing = Framing(width, height, (1, 1), True, Viewing(aspect=Fraction(width, height)))
+    versions = [
+        (plans[0].treatment.plain, Backend("native", "int8")),
+        *((plan.treatment, plan.backend) for plan in plans),
+    ]
     panels = []
     for treatment, backend in versions:
         with FrameUpscaler(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache
 
 from upreel.engines.backend import candidates
@@ -11,10 +12,11 @@ from upreel.engines.crops import crops_of
 from upreel.engines.gate import Gate
 from upreel.errors import Refused
 from upreel.jobs.machines import Machines
-from upreel.media.formats import PictureFormat
+from upreel.media.colour import COLORSPACES, primaries_of
+from upreel.media.formats import PictureFormat, is_hd, is_uhd
 from upreel.media.framing import LARGEST_OUTPUT
 from upreel.media.picture import Picture
-from upreel.models.catalogue import CATALOGUE
+from upreel.models.catalogue import CATALOGUE, variant_for
 from upreel.models.loading import load_model
 from upreel.settings import Settings
 
@@ -45,12 +47,30 @@ class Models:
         credits = [f"{name} is used under {CATALOGUE[name].licence}, from {CATALOGUE[name].address}" for name in names]
         return [*credits, *self._reasons]
 
-    def treatment(self, source: PictureFormat, target: PictureFormat) -> Treatment:
+    def treatment(self, source: PictureFormat, target: PictureFormat, enlargement: float) -> Treatment:
         settings, model, passes = self.settings, self.model, self.settings.passes
+        is_sd_to_uhd = not is_hd(*sorted((source.width, source.height), reverse=True)) and is_uhd(
+            target.width, target.height
+        )
+        if settings.model == "auto" and is_sd_to_uhd and passes == 1:
+            model = self._load("restore")
+        elif passes == 1 and (variant := variant_for(model.name, enlargement)):
+            model = replace(self._load(variant), name=model.name)
+        own = primaries_of(source)
+        wanted = COLORSPACES[settings.colorspace].primaries if settings.colorspace else own
         scale = model.facts.scale
         if (largest := max(source.width, source.height) * scale**passes) > 2 * LARGEST_OUTPUT:
             raise Refused(f"{passes} passes of {self.model.name} would reach {largest} px a side: use fewer --passes")
-        return Treatment(model, self.cleaner, passes, settings.strength, not settings.no_color_lock)
+        return Treatment(
+            model,
+            self.cleaner,
+            passes,
+            settings.strength,
+            not settings.no_color_lock,
+            None,
+            None if own == wanted else (own, wanted),
+            settings.legalize,
+        )
 
     def choice(self, treatment: Treatment, formats: Formats, samples: Callable[[], Iterable[Picture]]) -> Choice:
         """`formats` are the source's and the target's. `samples` is called only if there is something to measure."""

@@ -18,7 +18,7 @@ from upreel.jobs.treatment import Models
 from upreel.media.codecs import enlarged_colour
 from upreel.media.formats import BT709, RGB, Colour, PictureFormat
 from upreel.media.frames import as_planar, format_of, new_frame, planes_of
-from upreel.media.framing import Framing, output_size
+from upreel.media.framing import Viewing, framing_for
 from upreel.media.picture import Orientation, Picture, check_size
 from upreel.parallel import memory
 from upreel.parallel.layout import Layout
@@ -38,8 +38,8 @@ class Upscaler:
 
     def __init__(self, model: PathLike = "auto", **options: Any) -> None:
         settings = Settings.of({**options, "model": model})
-        if settings.cluster:
-            raise Refused("an Upscaler runs in this process: upreel.upscale takes cluster=")
+        if settings.cluster or settings.colorspace or settings.legalize or settings.crop == "auto":
+            raise Refused("cluster, colorspace, legalize and crop='auto' are for whole files: use upreel.upscale")
         self._models = Models(settings)
         scale = self._models.model.facts.scale**settings.passes
         self._settings = replace(settings, scale=scale) if settings.to is None and settings.scale is None else settings
@@ -79,10 +79,13 @@ class Upscaler:
         if (source, is_streaming) not in self._upscalers:
             if len(self._upscalers) > 3:
                 del self._upscalers[next(iter(self._upscalers))]
-            width, height = output_size(first, settings.box, settings.scale, (1, 1))
+            viewing = Viewing(settings.fit, settings.margins, source.plane_sizes[0], settings.display_aspect)
+            framing = framing_for(first, settings.box, settings.scale, (1, 1), viewing)
+            width, height = framing.width, framing.height
+            framing = replace(framing, multiple=first.format.subsampling if settings.fit == "pad" else (1, 1))
             colour = enlarged_colour(source, width, height)
             target = replace(first.format, width=width, height=height, colour=colour).sited("left")
-            treatment = self._models.treatment(source, target)
+            treatment = self._models.treatment(source, target, framing.enlargement(first))
             backend = self._models.choice(treatment, (source, target), lambda: [first]).backend
             layout = Layout(tiles=settings.tile_grid or (1, 1), stages=settings.stages or 1, cores=usable_cores())
             if memory.sees_whole_frame(treatment, backend):
@@ -90,9 +93,7 @@ class Upscaler:
             if settings.memory_bytes:
                 layout, treatment = memory.fitted(layout, treatment, backend, (source, target), settings.memory_bytes)
             rig = local_rig(backend, layout, is_streaming=is_streaming)
-            self._upscalers[source, is_streaming] = FrameUpscaler(
-                treatment, rig, Framing(width, height, (1, 1)), target
-            )
+            self._upscalers[source, is_streaming] = FrameUpscaler(treatment, rig, framing, target)
         return self._upscalers[source, is_streaming]
 
 

@@ -11,6 +11,7 @@ from av.container import InputContainer, OutputContainer
 from av.stream import Stream
 
 from upreel.media.location import Location, packets_of
+from upreel.media.overlays import MOVABLE, Canvas
 from upreel.media.scan import Shifts
 from upreel.media.tracks import Method, codec_name, is_cover
 
@@ -56,8 +57,14 @@ class Carrier:
     """Adds the tracks to an output, and gives their packets."""
 
     def __init__(
-        self, location: Location, source: InputContainer, output: OutputContainer, methods: Mapping[int, Method]
+        self,
+        location: Location,
+        source: InputContainer,
+        output: OutputContainer,
+        methods: Mapping[int, Method],
+        canvas: Canvas,
     ) -> None:
+        self.canvas = canvas
         self.location, self.source, self.methods = location, source, methods
         self.targets: dict[int, Stream] = {}
         self.converters: dict[int, _Converter] = {}
@@ -72,6 +79,8 @@ class Carrier:
             target: Stream
             if method == "copy":
                 target = output.add_stream_from_template(stream, opaque=True)
+                if codec_name(stream) == "dvd_subtitle":
+                    target.codec_context.extradata = canvas.dvd_header(stream.codec_context.extradata or b"")
             elif method == "subrip":
                 target = output.add_mux_stream("subrip", time_base=stream.time_base)
             else:
@@ -112,6 +121,9 @@ class Carrier:
                 continue
             if method == "subrip" and not (packet := _as_subrip(packet)).size:
                 continue
+            if self.canvas.is_changed and (codec := codec_name(stream)) in MOVABLE:
+                data = self.canvas.moved(codec, stream.codec_context.extradata or b"", bytes(packet))
+                packet = _with_data(packet, data)
             packet.stream = target
             yield packet
         for converter in self.converters.values():
@@ -194,7 +206,11 @@ class _Converter:
 def _as_subrip(packet: av.Packet) -> av.Packet:
     """MP4's timed text is a length, the text, and styles."""
     data = bytes(packet)
-    text = av.Packet(data[2 : 2 + int.from_bytes(data[:2])])
-    text.pts, text.dts, text.duration, text.time_base = packet.pts, packet.dts, packet.duration, packet.time_base
-    text.is_keyframe = True
-    return text
+    return _with_data(packet, data[2 : 2 + int.from_bytes(data[:2])])
+
+
+def _with_data(packet: av.Packet, data: bytes) -> av.Packet:
+    other = av.Packet(data)
+    other.pts, other.dts, other.duration, other.time_base = packet.pts, packet.dts, packet.duration, packet.time_base
+    other.is_keyframe = True
+    return other

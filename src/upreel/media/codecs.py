@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 import av
 
 from upreel.errors import Refused
-from upreel.media.colour import check_convertible
 from upreel.media.formats import BT601, BT709, BT2020, LUMA_WEIGHTS, RGB, UNSPECIFIED, Colour, PictureFormat, is_hd
 from upreel.media.frames import layout_of
 
@@ -149,7 +148,6 @@ def check_holds(codec: str, needs: Needs, target: PictureFormat, *, is_format_na
         raise Refused(f"{codec} cannot hold the source's closed captions: use --codec h264 or hevc")
     if codec in VIDEO_CODECS and needs.has_static_hdr and not CODECS[codec].hdr_names:
         raise Refused(f"{codec} cannot be given the source's HDR10 mastering data: use --codec hevc or av1")
-    check_convertible(needs.format, target)
 
 
 def enlarged_colour(source: PictureFormat, width: int, height: int) -> Colour:

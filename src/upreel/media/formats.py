@@ -100,3 +100,7 @@ class PictureFormat:
 
 def is_hd(width: int, height: int) -> bool:
     return width >= 1280 or height > 576
+
+
+def is_uhd(width: int, height: int) -> bool:
+    return max(width, height) > 2560 or min(width, height) > 1440

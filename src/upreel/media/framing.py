@@ -1,5 +1,6 @@
-"""The size of the output, and where each picture goes in it."""
+"""The size of the output, what is cropped from each picture, and where the rest goes."""
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -14,6 +15,37 @@ LARGEST_OUTPUT = 16384
 UNSEEN_STRETCH = 0.003  # a picture this close to filling its box is stretched to fill it
 NEW_SHAPE = 0.03  # a later picture whose shape differs by more than this gets bars
 
+Margins = tuple[int, int, int, int]  # left, top, right, bottom
+Box = tuple[range, range]  # rows, columns
+
+
+@dataclass(frozen=True)
+class Viewing:
+    """What is done with a source's shape. `margins` are pixels of an upright picture of `size`, and scale with it."""
+
+    fit: str = "inside"
+    margins: Margins = (0, 0, 0, 0)
+    size: Pair = (1, 1)  # height, width
+    aspect: Fraction | None = None  # of the whole picture, where its own is wrong
+
+    def pixel_aspect(self, picture: Picture) -> Fraction:
+        layout = picture.shown_format
+        return self.aspect * layout.height / layout.width if self.aspect else picture.shown_pixel_aspect
+
+    def kept(self, picture: Picture) -> Box:
+        left, top, right, bottom = self.margins
+        rows, columns = (
+            range(before * side // usual, side - after * side // usual)
+            for side, usual, before, after in zip(
+                picture.shown_format.plane_sizes[0], self.size, (top, left), (bottom, right)
+            )
+        )
+        return rows, columns
+
+    def shape(self, picture: Picture) -> Fraction:
+        rows, columns = self.kept(picture)
+        return Fraction(len(columns), len(rows)) * self.pixel_aspect(picture)
+
 
 @dataclass(frozen=True)
 class Framing:
@@ -21,24 +53,36 @@ class Framing:
     height: int
     multiple: Pair  # that sizes and places keep to, for the chroma's sake
     drops_alpha: bool = False
+    viewing: Viewing = Viewing()
+
+    def kept(self, picture: Picture) -> Box:
+        """The part of an upright picture that the model is given."""
+        rows, columns = self.viewing.kept(picture)
+        if self.viewing.fit != "crop":
+            return rows, columns
+        excess = self.viewing.shape(picture) * self.height / self.width
+        return _middle(rows, min(excess, Fraction(1))), _middle(columns, min(1 / excess, Fraction(1)))
 
     def cropped(self, picture: Picture) -> tuple[PictureFormat, list[NDArray]]:
-        return picture.shown_format, picture.shown_planes()
+        return picture.shown_format.cropped(picture.shown_planes(), *self.kept(picture))
 
-    def placement(self, picture: Picture) -> tuple[range, range]:
-        """Rows and columns."""
-        shape, box = display_shape(picture), (self.width, self.height)
-        is_same = abs(shape * self.height / self.width - 1) <= NEW_SHAPE + max(self.multiple) / min(box)
-        width, height = box if is_same else _fitted(shape, box, self.multiple)
+    def enlargement(self, picture: Picture) -> float:
+        """The mean of its two axes'."""
+        return math.sqrt(math.prod(map(len, self.placement(picture))) / math.prod(map(len, self.kept(picture))))
+
+    def placement(self, picture: Picture) -> Box:
+        shape, box, fit = self.viewing.shape(picture), (self.width, self.height), self.viewing.fit
+        is_near = abs(shape * self.height / self.width - 1) <= NEW_SHAPE + max(self.multiple) / min(box)
+        width, height = box if fit == "crop" or (fit == "inside" and is_near) else _fitted(shape, box, self.multiple)
         top, left = (
             spare // 2 // step * step for spare, step in zip((self.height - height, self.width - width), self.multiple)
         )
         return range(top, top + height), range(left, left + width)
 
 
-def display_shape(picture: Picture) -> Fraction:
-    layout = picture.shown_format
-    return Fraction(layout.width, layout.height) * picture.shown_pixel_aspect
+def _middle(span: range, share: Fraction) -> range:
+    length = max(round(len(span) * share), 1)
+    return span[(len(span) - length) // 2 :][:length]
 
 
 def _rounded(width: Fraction, height: Fraction, multiple: Pair) -> Pair:
@@ -53,25 +97,29 @@ def _fitted(shape: Fraction, box: Pair, multiple: Pair) -> Pair:
     return _rounded(min(Fraction(width), height * shape), min(Fraction(height), width / shape), multiple)
 
 
-def output_size(first: Picture, box: Pair | None, scale: float | None, multiple: Pair) -> Pair:
-    """Width and height with square pixels: inside `box`, turned for a portrait picture, or `scale` times larger."""
-    layout, shape = first.shown_format, display_shape(first)
-    if box:
+def framing_for(first: Picture, box: Pair | None, scale: float | None, multiple: Pair, viewing: Viewing) -> Framing:
+    """With square pixels: `scale` times larger, exactly `box`, or inside it, turned for a portrait picture."""
+    shape, (rows, columns) = viewing.shape(first), viewing.kept(first)
+    if box and viewing.fit != "inside":
+        if box[0] % multiple[1] or box[1] % multiple[0]:
+            raise Refused(
+                f"this pixel format cannot be exactly {box[0]}x{box[1]}: use even sides, or --pix-fmt yuv444p"
+            )
+        width, height = box
+    elif box:
         box = (box[1], box[0]) if shape < 1 and box[0] > box[1] else box
         width, height = _fitted(shape, box, multiple)
-        if width <= layout.width and height <= layout.height:
-            larger = [
-                name for name, size in BOXES.items() if min(size) > min(box) and max(size) > max(layout.plane_sizes[0])
-            ]
-            remedy = f"--to {larger[0]} or --scale 2" if larger else "--scale 2"
-            raise Refused(
-                f"the source is already {layout.width}x{layout.height}, as large as {box[0]}x{box[1]}: use {remedy}"
-            )
     else:
         factor = Fraction(scale or 1).limit_denominator(10000)
-        is_square = abs(first.pixel_aspect - 1) < UNSEEN_STRETCH
-        shown_width = Fraction(layout.width) if is_square else layout.height * shape
-        width, height = _rounded(shown_width * factor, layout.height * factor, multiple)
+        is_square = abs(viewing.pixel_aspect(first) - 1) < UNSEEN_STRETCH
+        shown_width = Fraction(len(columns)) if is_square else len(rows) * shape
+        width, height = _rounded(shown_width * factor, len(rows) * factor, multiple)
     if max(width, height) > LARGEST_OUTPUT:
         raise Refused(f"the output would be {width}x{height}; the limit for an output is {LARGEST_OUTPUT} px a side")
-    return width, height
+    framing = Framing(width, height, multiple, viewing=viewing)
+    if box and all(len(after) <= len(before) for before, after in zip(framing.kept(first), framing.placement(first))):
+        longest = max(len(rows), len(columns))
+        larger = [name for name, size in BOXES.items() if min(size) > min(box) and max(size) > longest]
+        remedy = f"--to {larger[0]} or --scale 2" if larger else "--scale 2"
+        raise Refused(f"the source is already {len(columns)}x{len(rows)}, as large as {box[0]}x{box[1]}: use {remedy}")
+    return framing

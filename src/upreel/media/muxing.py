@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 
 from upreel.errors import Refused, UpreelError
 from upreel.media.carrying import Carrier, Cut, copy_tags, cut_chapters
+from upreel.media.companion import Companion
 from upreel.media.encoding import Encoding
 from upreel.media.location import TAG_ERRORS, packets_of
-from upreel.media.source import FileSource
+from upreel.media.overlays import Canvas
 from upreel.media.tracks import Method, is_cover
 
 QUICKTIME = ("mp4", "mov")
@@ -42,10 +43,12 @@ class Mux:
     muxer: str
     encoding: Encoding
     clock: int
-    cut: Cut
-    source: FileSource | None
+    start: Fraction  # the picture's time that becomes zero
+    cut: Cut  # of the other tracks
+    source: Companion | None
     methods: Mapping[int, Method]
     timecode: str | None
+    canvas: Canvas
 
     def rehearse(self) -> None:
         """Write the header to memory, so that the muxer objects before any work is done."""
@@ -79,10 +82,11 @@ class Mux:
             others: Iterator[av.Packet] = iter(())
             if original and self.source:
                 copy_tags(original, output)
-                copy_tags(original.streams[self.source.index], picture)
-                picture.disposition = original.streams[self.source.index].disposition
+                if self.source.index is not None:
+                    copy_tags(original.streams[self.source.index], picture)
+                    picture.disposition = original.streams[self.source.index].disposition
                 output.set_chapters(cut_chapters(original, self.cut))
-                others = Carrier(self.source.location, original, output, self.methods).packets(
+                others = Carrier(self.source.location, original, output, self.methods, self.canvas).packets(
                     self.source.scan.shifts, self.cut
                 )
             output.start_encoding()

@@ -49,6 +49,7 @@ class Source(ABC):
     side_data: dict[str, bytes]  # of the first frame, by FFmpeg's name for each kind
     accelerator: HWAccel | None = None
     origin: Fraction = Fraction(0)  # the time, in seconds, at which the earliest track starts
+    first_time: int = 0  # of the first picture
 
     def _describe(self, stream: av.VideoStream, packets: Iterator[av.Packet | None]) -> Iterator[Picture]:
         """Learn from the first frame, and return the pictures from it on."""
@@ -80,6 +81,10 @@ class Source(ABC):
     @abstractmethod
     def sample_runs(self) -> Iterator[list[Picture]]:
         """A few short runs of pictures, spread over the title."""
+
+    def spread(self, count: int) -> Iterator[Picture]:
+        """About so many single pictures from all over the title."""
+        return chain.from_iterable(self.sample_runs())
 
     def rank(self, time: int) -> int:
         """How many packets are shown before a time."""
@@ -115,7 +120,8 @@ class FileSource(Source):
         self.scan = scan(location, self.index)
         self.timeline = timeline_of(self.scan, self._base, claims)
         self.clock, self.rate, self.is_steady = self.timeline.clock, self.timeline.rate, self.timeline.is_steady
-        self.origin = min([*starts, Fraction(int(self.timeline.times[0]), self.clock)])
+        self.first_time = int(self.timeline.times[0])
+        self.origin = min([*starts, Fraction(self.first_time, self.clock)])
         is_image = self.container_format == "image2" or self.container_format.endswith(("_pipe", "gif", "apng"))
         self.is_still = is_image and len(self.scan.packets) == 1
         first = self.first
@@ -161,6 +167,14 @@ class FileSource(Source):
         for start in dict.fromkeys(starts.tolist()):
             with closing(self._pictures_from(start)) as pictures:  # type: ignore[type-var]
                 yield list(islice(pictures, SAMPLE_RUN))
+
+    def spread(self, count: int) -> Iterator[Picture]:
+        if len(self.keyframes) < count // 2:
+            yield from islice(self.pictures(), 0, None, max(len(self.scan.packets) // count, 1))
+            return
+        for start in self.keyframes[np.unique(np.linspace(0, len(self.keyframes) - 1, count).astype(int))]:
+            with closing(self._pictures_from(int(start))) as pictures:  # type: ignore[type-var]
+                yield from islice(pictures, 1)
 
     def _pictures_from(self, first: int) -> Iterator[Picture]:
         with closing(self._packets_from(first)) as packets:  # type: ignore[type-var]

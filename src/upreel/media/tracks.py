@@ -2,12 +2,13 @@
 
 import io
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import av
 from av.stream import Disposition, Stream
 
-from upreel.media.source import FileSource
+if TYPE_CHECKING:
+    from upreel.media.companion import Companion
 
 MUXERS = {
     ".mp4": "mp4",
@@ -37,6 +38,7 @@ class Carriage:
     unheld: list[str]  # what this container cannot hold, and another could
     notes: list[str]
     is_usual: bool  # nothing is converted, and ordinary players read all of it
+    has_dvb: bool = False  # subtitles
 
 
 def codec_name(stream: Stream) -> str:
@@ -60,7 +62,7 @@ def describe(stream: Stream) -> str:
     return f"track {stream.index} ({kind}, {codec_name(stream)})"
 
 
-def plan_carriage(source: FileSource, muxer: str | None) -> Carriage:
+def plan_carriage(source: "Companion", muxer: str | None) -> Carriage:
     """With no muxer, the output holds pictures alone."""
     methods: dict[int, Method] = {}
     unheld, notes, is_usual = [], [], True
@@ -87,7 +89,8 @@ def plan_carriage(source: FileSource, muxer: str | None) -> Carriage:
                 unheld.append(describe(stream))
             else:
                 notes.append(f"{describe(stream)} is left out: no output can carry it")
-    return Carriage(methods, unheld, notes, is_usual)
+        has_dvb = any(codec_name(container.streams[index]) == "dvb_subtitle" for index in methods)
+    return Carriage(methods, unheld, notes, is_usual, has_dvb)
 
 
 def _method(stream: Stream, muxer: str) -> Method | None:

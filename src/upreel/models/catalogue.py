@@ -11,7 +11,13 @@ from upreel.files import appearing, cache_folder
 BUILT_IN = {
     "standard": "x2 luma, int8: a faithful enlargement of clean or compressed video",
     "fast": "x2 luma, int8: a fifth of the arithmetic, for most of the gain",
+    "quality": "x2 luma, int8: the most faithful, at over six times the arithmetic",
+    "temporal": "x2 luma, int8: reads the frame before and after as well",
+    "restore": "x4 luma and chroma, int8: cleans and sharpens worn SD",
+    "standard_x3": "x3 luma, int8: what standard stands for when enlarging about three times",
+    "standard_x4": "x4 luma, int8: what standard stands for when enlarging more than that",
 }
+VARIANTS = {"standard": {3.4: "standard_x4", 2.4: "standard_x3"}}  # by the least enlargement that each is used for
 BUILT_IN_LICENCE = "CC-BY-SA-4.0"
 TIMEOUT_SECONDS = 30
 
@@ -40,6 +46,10 @@ CATALOGUE = {
         "x4 RGB: photographs; very heavy", "BSD-3-Clause", f"{_REAL_ESRGAN}/v0.1.0/RealESRGAN_x4plus.pth"
     ),
 }
+
+
+def variant_for(name: str, enlargement: float) -> str | None:
+    return next((variant for least, variant in VARIANTS.get(name, {}).items() if enlargement >= least), None)
 
 
 def built_in_path(name: str) -> Path:

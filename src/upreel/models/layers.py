@@ -98,6 +98,20 @@ class Mix(Layer):
 
 
 @_layer
+class LightMix(Layer):
+    """A weighted sum of R, G and B in linear light: see `light`."""
+
+    weights: tuple[float, ...]
+
+
+@_layer
+class Clamp(Layer):
+    """Levels kept within two limits."""
+
+    limits: tuple[int, int]
+
+
+@_layer
 class IntegerConv(Layer):
     """An unpadded convolution of planes of levels, or of one tensor of bytes. It gives bytes, or a residual."""
 

@@ -23,7 +23,7 @@ def activation_bytes(program: Program, treatment: Treatment, backend: Backend, t
     if backend.engine == "native":
         row = (len(span) * depth_of(each) * dtype_of(each, "fp32").itemsize for each, (_, span) in regions.items())
         return RING_ROWS * sum(row)
-    total = HEADROOM * peak_bytes(program, tile, backend.precision)
+    total = (HEADROOM if backend.fuses else 1) * peak_bytes(program, tile, backend.precision)
     for graph in (layer for layer in regions if isinstance(layer, Graph)):
         rows, columns = graph.input_shape[-2:] if graph.overlap else map(len, read_region(graph, 0, regions[graph]))
         total += RUNTIME_BYTES * rows * columns * max(model.facts.live_values for model in treatment.float_models)

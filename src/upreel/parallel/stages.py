@@ -44,7 +44,7 @@ def best_split(
         raise Refused(
             f"--stages {len(layer_seconds)} is more than this model can be cut into: use at most {len(cuts) - 1}"
         )
-    transfers, count = np.array(transfer_seconds), len(cuts)
+    transfers, count = np.array(transfer_seconds, float), len(cuts)
     slowest = np.where(np.arange(count) == 0, 0, np.inf)  # of the stages so far, by where the last one ends
     starts, times = [], []
     for stage, seconds in enumerate(layer_seconds):

@@ -15,6 +15,7 @@ from upreel.models import layers
 from upreel.models.formula import evaluate
 from upreel.models.int8 import LEAST_RESIDUAL, LEVEL_OFFSET
 from upreel.models.layers import MIX_BITS, TAP_BITS, WHITE, Layer
+from upreel.models.light import Arithmetic, mixed_in_light
 from upreel.models.program import Region
 
 Function = Callable[..., Tensor]
@@ -90,6 +91,17 @@ class TorchEngine(DeviceEngine):
             return _levels(sum(terms[1:], terms[0] + layer.offset), MIX_BITS)
 
         return mix
+
+    @_in_torch.register
+    def _light_mix(self, layer: layers.LightMix) -> Function:
+        arithmetic = Arithmetic(torch.add, torch.mul, torch.clamp, torch.sqrt)
+        return lambda *planes: _levels(
+            mixed_in_light([each.float() for each in planes], layer.weights, arithmetic).round().int()
+        )
+
+    @_in_torch.register
+    def _clamp(self, layer: layers.Clamp) -> Function:
+        return lambda levels: levels.clamp(*layer.limits)
 
     @_in_torch.register
     def _integer_conv(self, layer: layers.IntegerConv) -> Function:

@@ -62,7 +62,7 @@ def _integer_constants(layer: layers.IntegerConv) -> list[NDArray]:
 
 
 class TritonEngine(TorchEngine):
-    """The rare shuffle that cannot join a convolution, such as repeating pixels, is left to PyTorch."""
+    """Rare layers are left to PyTorch: a change of primaries, limits, and a shuffle that joins no convolution."""
 
     def __init__(self, program: Program, precision: str, device: str, tuning: int = 0) -> None:
         super().__init__(program, precision, device)
@@ -177,7 +177,7 @@ class TritonEngine(TorchEngine):
         if isinstance(layer, layers.Pointwise):
             compute = self._float_kernel(layer, None, layer.size[1] * depth_of(layer), depth_of(layer))
             return lambda *inputs: compute(self.empty(layer), inputs)
-        if isinstance(layer, layers.Enlarging):
+        if isinstance(layer, layers.Enlarging | layers.LightMix | layers.Clamp):
             return super().function_of(layer)
         kernel, constants, keywords = self._plane_kernel(layer)
 

@@ -10,6 +10,7 @@ from upreel.engines.native.kernel import SLACK, Call, Kernel, Step
 from upreel.models import layers
 from upreel.models.int8 import LEVEL_OFFSET
 from upreel.models.layers import MIX_BITS, TAP_BITS, WHITE
+from upreel.models.light import Arithmetic, mixed_in_light
 
 RUN = 8  # words in 128 bits, the span within which x86 shuffles are cheap
 
@@ -96,6 +97,37 @@ class Mix(Kernel):
             for first, second, pair in zip(inputs[::2], [*inputs[1::2], inputs[-1]], weights):
                 totals = summer.add(totals, first.pixel(0, x), second.pixel(0, x), pair)
             e.write(summer.levels(totals, MIX_BITS), call.output.pixel(0, x))
+
+
+@dataclass(frozen=True)
+class LightMix(Kernel):
+    weights: tuple[float, ...]
+
+    def emit(self, e: Emitter, call: Call) -> None:
+        def operand(left: Value, right: Value) -> Value:
+            return e.like(left, float(np.float32(right))) if isinstance(right, int | float) else right
+
+        arithmetic = Arithmetic(
+            lambda left, right: e.fadd(left, operand(left, right)),
+            lambda left, right: e.fmul(left, operand(left, right)),
+            lambda value, low, high: e.smaller(e.larger(value, operand(value, low)), operand(value, high)),
+            lambda value: e.apply("sqrt", value),
+        )
+        with e.loop(call.start, call.stop, 4 * e.lanes) as x:  # wide, as each step waits for the one before
+            planes = [e.convert(e.read(each.kind(4 * e.lanes), each.pixel(0, x)), F32) for each in call.inputs]
+            e.write(to_levels(e, e.round(mixed_in_light(planes, self.weights, arithmetic))), call.output.pixel(0, x))
+
+
+@dataclass(frozen=True)
+class Clamp(Kernel):
+    limits: tuple[int, int]
+
+    def emit(self, e: Emitter, call: Call) -> None:
+        (source,) = call.inputs
+        with e.loop(call.start, call.stop, 4 * e.lanes) as x:
+            e.write(
+                e.clamp(e.read(source.kind(4 * e.lanes), source.pixel(0, x)), *self.limits), call.output.pixel(0, x)
+            )
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,10 @@ def _step_of(layer: Layer, isa: Isa, precision: str) -> Step:
             return Step(planes.Pack(layer.depth))
         case layers.Mix():
             return planes.mix_step(layer)
+        case layers.LightMix():
+            return Step(planes.LightMix(layer.weights))
+        case layers.Clamp():
+            return Step(planes.Clamp(layer.limits))
         case layers.Resample():
             return planes.resample_step(layer)
         case layers.IntegerConv():

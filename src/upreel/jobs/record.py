@@ -1,0 +1,91 @@
+"""The JSON record that can be kept beside an output: what it was made from, and how."""
+
+import json
+import os
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from upreel.errors import Refused
+from upreel.files import appearing, checksum, exists
+from upreel.jobs.plan import Plan
+from upreel.media.location import numbered, numbers_of
+from upreel.media.source import FileSource, Source
+from upreel.settings import Settings
+from upreel.version import __version__
+
+KIND, FORMAT_VERSION = "upreel record", 1
+
+
+def record_path(output: Path, *, overwrite: bool) -> Path:
+    """An earlier record belongs to the output that is being replaced or resumed. Any other file is the user's."""
+    path = output.with_name(f"{output.name}.json")
+    if exists(path) and not overwrite and KIND.encode() not in path.read_bytes()[:64]:
+        raise Refused(f"{path} exists: move it, or replace it with --overwrite")
+    return path
+
+
+def checksums(files: list[tuple[str, Path]]) -> list[dict[str, Any]]:
+    return [{"name": name, "bytes": path.stat().st_size, "sha256": checksum(path)} for name, path in files]
+
+
+def source_files(source: Source) -> list[tuple[str, Path]]:
+    """A pipe and an HTTP address have none."""
+    if not (isinstance(source, FileSource) and (path := source.location.path)):
+        return []
+    paths = [path] if source.location.first_number is None else [numbered(path, each) for each in numbers_of(path)]
+    return [(each.name, each) for each in paths]
+
+
+def write_record(
+    path: Path, plan: Plan, settings: Settings, files: dict[str, Any], frames: int, notes: list[str]
+) -> None:
+    first, framing, encoding = plan.source.first, plan.delivery.framing, plan.delivery.encoding
+    models = {"model": plan.treatment.model, "clean": plan.treatment.cleaner}
+    record = {
+        "kind": KIND,
+        "format": FORMAT_VERSION,
+        "upreel": __version__,
+        "made": datetime.now(UTC).isoformat(timespec="seconds"),
+        "source": {
+            "name": plan.source.name,
+            "codec": plan.source.codec,
+            "rate": str(plan.source.rate),
+            "files": files["source"],
+        },
+        "output": {
+            "codec": encoding.codec,
+            "width": framing.width,
+            "height": framing.height,
+            "pixel_format": encoding.pixel_format,
+            "colour": asdict(encoding.format.colour),
+            "rate": str(encoding.rate),
+            "frames": frames,
+            "timecode": plan.delivery.mux and plan.delivery.mux.timecode,
+            "encoder_options": dict(encoding.options),
+            "files": files["output"],
+        },
+        **{
+            role: each and {"name": each.name, "scale": each.facts.scale, "sha256": each.digest}
+            for role, each in models.items()
+        },
+        "engine": plan.backend.engine,
+        "precision": plan.backend.precision,
+        "settings": asdict(settings),
+        "crop": _margins(framing.kept(first), first.shown_format.plane_sizes[0]),
+        "bars": _margins(framing.placement(first), (framing.height, framing.width)),
+        "cadence": {
+            "usual": plan.fields.usual,
+            "field_order": ("top" if plan.fields.is_top_first else "bottom") if plan.fields.allowed else None,
+            "is_judged_by_stretch": len(plan.fields.allowed) > 1,
+        },
+        "notes": notes,
+    }
+    with appearing(path) as partial:
+        partial.write_text(json.dumps(record, indent=2, default=os.fspath) + "\n")
+
+
+def _margins(box: tuple[range, range], size: tuple[int, int]) -> dict[str, int]:
+    rows, columns = box
+    return {"left": columns.start, "top": rows.start, "right": size[1] - columns.stop, "bottom": size[0] - rows.stop}

@@ -1,0 +1,38 @@
+"""The file whose sound, subtitles and chapters go with the picture: the source itself, or another."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from upreel.errors import Refused
+from upreel.media.location import Location
+from upreel.media.scan import Scan, scan
+from upreel.media.source import FileSource
+from upreel.media.tracks import is_cover
+
+
+@dataclass(frozen=True)
+class Companion:
+    location: Location
+    scan: Scan
+    index: int | None = None  # of the picture that is replaced
+    origin: Fraction = Fraction(0)  # the time at which its earliest track starts
+    picture_start: Fraction = Fraction(0)
+    rate: Fraction | None = None
+    formats: tuple[str, str] | None = None  # its picture's codec, and its container
+
+    @classmethod
+    def of(cls, source: FileSource) -> "Companion":
+        start = Fraction(source.first_time, source.clock)
+        formats = source.codec, source.container_format
+        return cls(source.location, source.scan, source.index, source.origin, start, source.rate, formats)
+
+    @classmethod
+    def at(cls, location: Location) -> "Companion":
+        with location.open() as container:
+            if any(not is_cover(stream) for stream in container.streams.video):
+                return cls.of(FileSource(location))
+            if not container.streams.audio:
+                raise Refused(f"--audio-from {location.name} has no sound")
+            sound = container.streams.audio[0]
+            index, start = sound.index, (sound.start_time or 0) * (sound.time_base or Fraction(0))
+        return cls(location, scan(location, index), None, start, start)
