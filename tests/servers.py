@@ -1,5 +1,6 @@
 """Real servers on loopback, for tests and benchmarks."""
 
+import json
 import os
 import re
 import shutil
@@ -117,6 +118,18 @@ def s3_bucket(folder):
 
         s3fs.S3FileSystem().mkdir("films")
         yield "s3://films"
+
+
+@contextmanager
+def media_server(folder, ports=None):
+    """MediaMTX. Gives its ports by protocol, with which it can be started again."""
+    ports = ports or {name: free_port() for name in ("rtmp", "rtsp", "hls")}
+    settings = {f"{name}Address": f"127.0.0.1:{port}" for name, port in ports.items()}
+    settings |= {"webrtc": False, "srt": False, "rtspTransports": ["tcp"], "hlsVariant": "mpegts"}
+    settings |= {"hlsAlwaysRemux": True, "paths": {"all_others": {}}}
+    (path := Path(folder, "mediamtx.yml")).write_text(json.dumps(settings))
+    with running([program("mediamtx"), path], ports["rtmp"], cwd=folder):
+        yield ports
 
 
 def addresses_used(command):

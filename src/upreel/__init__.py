@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from upreel.errors import Refused, UpreelError
 
 if TYPE_CHECKING:
-    from upreel.api import Upscaler, upscale
+    from upreel.api import LiveReport, Upscaler, stream, upscale
     from upreel.jobs.report import Report
 
-__all__ = ["Refused", "Report", "UpreelError", "Upscaler", "upscale"]
+__all__ = ["LiveReport", "Refused", "Report", "UpreelError", "Upscaler", "stream", "upscale"]
 
 
 def __getattr__(name: str) -> Any:

@@ -105,12 +105,7 @@ class Settings:
         return given
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            kinds: tuple[Any, ...] = tuple(get_origin(kind) or kind for kind in get_args(field.type) or [field.type])
-            value, is_number = getattr(self, field.name), float in kinds or int in kinds
-            if not isinstance(value, (*kinds, Real) if is_number else kinds) or (is_number and isinstance(value, bool)):
-                wanted = "true or false" if bool in kinds else "text" if str in kinds else "a number"
-                raise Refused(f"{_flag(field.name)} {value!r} must be {wanted}")
+        check_types(self)
         for name, allowed in CHOICES.items():
             if (value := getattr(self, name)) not in allowed:
                 raise Refused(f"{_flag(name)} {value} is unknown: use {', '.join(filter(None, allowed))}")
@@ -219,6 +214,16 @@ class Settings:
     @property
     def duration_seconds(self) -> Fraction | None:
         return None if self.duration is None else _seconds("duration", self.duration)
+
+
+def check_types(options: Any) -> None:
+    """Of a dataclass's fields, which may have come from TOML or JSON."""
+    for field in fields(options):
+        kinds: tuple[Any, ...] = tuple(get_origin(kind) or kind for kind in get_args(field.type) or [field.type])
+        value, is_number = getattr(options, field.name), float in kinds or int in kinds
+        if not isinstance(value, (*kinds, Real) if is_number else kinds) or (is_number and isinstance(value, bool)):
+            wanted = "true or false" if bool in kinds else "text" if str in kinds else "a number"
+            raise Refused(f"{_flag(field.name)} {value!r} must be {wanted}")
 
 
 def quantity(value: object) -> int:

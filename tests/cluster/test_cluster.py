@@ -3,6 +3,9 @@
 import json
 import signal
 import subprocess
+import threading
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +15,7 @@ from hypothesis import strategies as st
 
 import upreel
 from tests import clips
-from tests.networks import LOWERED, compact, integer_net, saved
+from tests.networks import LOWERED, compact, decibels, integer_net, saved
 from tests.servers import addresses_used, end_tree, eventually, free_port, members, ray_nodes, s3_bucket
 from upreel.cluster.connection import machines_for
 from upreel.files import path_of
@@ -67,6 +70,18 @@ def disturbed(cluster, long_job, action, **layout):
     return report
 
 
+@contextmanager
+def held_up(cluster):
+    """The workers stand still, so that the job outlasts what is done meanwhile."""
+    for process in (working := members(*cluster.worker_nodes)):
+        process.suspend()
+    try:
+        yield
+    finally:
+        for process in working:
+            process.resume()
+
+
 @settings(max_examples=6)
 @given(
     shape=st.sampled_from([{"window": 3}, {"colours": 3, "scale": 4}, "span"]),
@@ -98,6 +113,24 @@ def test_pipes_in_and_out(cluster):
     clips.cli(*common, "-o", "out.mkv", "--codec", "ffv1", "--chunk-seconds", 0.4, input=data, check=True)
     Path("right.y4m").write_bytes(right)
     assert [data for _, data in clips.frames("out.mkv")] == [data for _, data in clips.frames("right.y4m")]
+
+
+def test_a_stream_is_dealt_out_in_order_and_outlives_its_workers(cluster):
+    source = clips.ffmpeg(f"{clips.pattern(30, 10)} {clips.H264}", "in.ts")
+    stop, killed = threading.Event(), []
+
+    def observe(report):
+        if report.frames_by_model.get("standard", 0) > 15 and not killed:
+            killed.extend(process.kill() for process in members(*cluster.worker_nodes))
+        if killed and "killed" not in killed and report.model_now != "standard":
+            killed.append("killed")
+        if "killed" in killed and report.model_now == "standard":
+            stop.set()
+
+    report = upreel.stream(source, "out.m3u8", scale=2, cluster=cluster.address, workers=2, stop=stop, observe=observe)
+    assert stop.is_set() and (report.workers, report.frames_dropped) == (2, 0)
+    before, after = clips.shown(source), clips.shown("out.m3u8")
+    assert len(after) == report.frames and min(decibels(*pair, 255) for pair in zip(after, before)) > 31
 
 
 def test_a_killed_worker(cluster, long_job):
@@ -163,9 +196,12 @@ def test_a_node_that_joins_is_used_and_its_death_loses_nothing(cluster, long_job
     added = []
 
     def add_and_kill():
-        added.append(cluster.add_node(num_cpus=4))
-        eventually(lambda: any("run_chunk" in each.cmdline()[0] for each in members(*added)))
-        cluster.remove_node(added[0], allow_graceful=False)
+        with held_up(cluster):
+            added.append(cluster.add_node(num_cpus=4))
+            try:
+                eventually(lambda: any("run_chunk" in each.cmdline()[0] for each in members(*added)))
+            finally:
+                cluster.remove_node(added[0], allow_graceful=False)
 
     assert "lost" in disturbed(cluster, long_job, add_and_kill, workers=5).notes[-1]
 
@@ -174,7 +210,10 @@ def test_a_broken_node_is_set_aside_and_a_chunk_that_fails_everywhere_says_why(c
     broken = []
 
     def add():
-        broken.append(cluster.add_node(num_cpus=1, env_vars={"UPREEL_ISA": "none"}))
+        with held_up(cluster):
+            broken.append(cluster.add_node(num_cpus=1, env_vars={"UPREEL_ISA": "none"}))
+            eventually(lambda: members(*broken))
+            time.sleep(3)
 
     try:
         assert "UPREEL_ISA=none" in disturbed(cluster, long_job, add, workers=5).notes[-1]

@@ -248,7 +248,10 @@ def test_the_built_in_profiles_run(name):
     source = clips.simple(seconds=0.2, size="128x72")
     report = upreel.upscale(source, profile=name, to="512x288")
     assert (report.width, report.codec) == (512, Settings.of({"profile": name}).codec)
-    assert decibels(clips.shown(report.output), clips.shown(source), 255) > (15 if "2020" in name else 30)
+    if "2020" in name:
+        assert clips.video(report.output)["color_space"] == "bt2020nc"
+    else:
+        assert decibels(clips.shown(report.output), clips.shown(source), 255) > 30
 
 
 def test_a_folder_is_estimated_first_and_each_output_recorded():

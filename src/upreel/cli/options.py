@@ -67,10 +67,11 @@ OPTIONS: Table = {
 
 
 def with_options(
-    kind: type, table: Table, *leaving_out: str, convert: Callable[[dict[str, Any]], Any] = dict
+    kind: type | tuple[type, ...], table: Table, *leaving_out: str, convert: Callable[[dict[str, Any]], Any] = dict
 ) -> Callable[[Command], Command]:
     """Replace a command's first parameter with an option for each field. It is given those that the user named."""
-    defaults = {field.name: field.default for field in fields(kind) if field.name not in leaving_out}
+    declared = [field for each in (kind if isinstance(kind, tuple) else [kind]) for field in fields(each)]
+    defaults = {field.name: field.default for field in declared if field.name not in leaving_out}
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)

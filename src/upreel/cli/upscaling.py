@@ -63,7 +63,8 @@ def _tell(report: Report) -> None:
 
 def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_json: bool, only_estimate: bool) -> int:
     from upreel.cluster.connection import machines_for
-    from upreel.jobs.batch import is_batch, listed, run_batch
+    from upreel.jobs.batch import finished_output, is_batch, listed, run_batch
+    from upreel.jobs.forecast import forecast
     from upreel.jobs.treatment import Models
 
     jobs = listed(inputs, None if only_estimate and not is_batch(inputs) else output, settings)
@@ -73,9 +74,8 @@ def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_
         expected = forecast([job for job in jobs if not finished_output(job[1], settings)], settings, models)
         if expected:
             free = "" if expected.free_megabytes is None else f" of the {expected.free_megabytes:,.0f} MB free"
-            say(
-                f"estimate for {expected.files} files: about {clock(expected.seconds)}, and {expected.megabytes:,.0f} MB{free}"
-            )
+            size = f"{expected.megabytes:,.0f} MB{free}"
+            say(f"estimate for {expected.files} files: about {clock(expected.seconds)}, and {size}")
         if only_estimate:
             if as_json:
                 show(asdict(expected) if expected else {"files": 0}, as_json=True)

@@ -35,8 +35,8 @@ class Dealer(Rig):
             self._hire()
 
     @property
-    def ready_workers(self) -> int:
-        return sum(group.is_joined and not group.end for group in list(self.groups))
+    def is_ready(self) -> bool:
+        return any(group.is_joined and not group.end for group in list(self.groups))
 
     def _hire(self) -> None:
         def start() -> None:

@@ -6,7 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -37,6 +37,7 @@ class Pending:
     frame: av.VideoFrame
     work: Sequence[Future]
     original: "Pending | None" = None  # of a repeat, which keeps their frame from being used again
+    started: float = field(default_factory=time.monotonic)
 
     def collect(self) -> av.VideoFrame:
         for future in self.work:
@@ -71,7 +72,10 @@ class FrameUpscaler:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self.close()
+
+    def close(self, *, waits: bool = True) -> None:
+        self._pool.shutdown(waits, cancel_futures=True)
 
     def _new_runner(self, source: PictureFormat, inner: PictureFormat, is_grey: bool) -> _Runner:
         is_shrunk = source.width >= inner.width and source.height > inner.height
@@ -104,10 +108,11 @@ class FrameUpscaler:
             if reuse and last and all(map(_are_equal, window, last[0])):
                 last = window, replace(last[1], picture=middle, original=last[1].original or last[1])
             else:
-                last = window, self._start(window, prepared)
+                last = window, self.start(window, prepared)
             yield last[1]
 
-    def _start(self, window: Sequence[Picture], prepared: deque[tuple[Picture, list[NDArray]]]) -> Pending:
+    def start(self, window: Sequence[Picture], prepared: deque[tuple[Picture, list[NDArray]]]) -> Pending:
+        """`prepared` keeps what was done to the last few pictures, for the windows that share them."""
         picture = window[len(window) // 2]
         if not (self.target.has_alpha or self.framing.drops_alpha or picture.is_opaque):
             raise Refused("the source turns transparent part-way, which this output cannot hold: use --codec prores")

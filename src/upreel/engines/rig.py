@@ -26,6 +26,10 @@ class Rig:
         self.calls = FRAMES_A_GPU * len(backend.devices) if backend.is_on_gpu else cores
         self.streams = min(cores, MOST_STREAMS) if is_streaming else 1
 
+    @property
+    def is_ready(self) -> bool:
+        return True
+
     def whole(self, program: Program) -> Engine:
         """For the little that is done to each frame of a window before the model."""
         return self.backend.build(program, self.cores)

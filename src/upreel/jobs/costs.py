@@ -30,7 +30,7 @@ GPU_SECONDS = 0.5
 def work_of(plan: Plan) -> Work:
     frames = plan.frames or round(600 * plan.fields.rate)  # a pipe is planned as if it lasted ten minutes
     chunks = len(plan.chunks) if plan.frames else -(-frames // plan.run_frames)
-    return Work(plan.program, plan.backend, frames, chunks, has_one_encoder=plan.delivery.encoding.codec == "y4m")
+    return Work(plan.program, plan.backend, frames, chunks, plan.has_one_encoder)
 
 
 def measure_costs(plan: Plan, machines: Machines, *, is_hasty: bool = False) -> Costs:
@@ -73,7 +73,7 @@ def _on_a_worker(plan: Plan, pictures: Sequence[Picture], count: int) -> Costs:
     else:
         upscale = sum(layers)
     encoding, is_cheap = plan.delivery.encoding, backend.fuses and program.multiply_adds < CHEAP_MULTIPLY_ADDS
-    if encoding.codec == "y4m":
+    if plan.has_one_encoder:
         return Costs(0, upscale, 0, 0, encoding.format.frame_bytes, layers, 0)
     treatment, engine = (plan.treatment, backend) if is_cheap else (plan.treatment.plain, Backend("native", "int8"))
     with FrameUpscaler(

@@ -196,14 +196,12 @@ class _Job:
         plan, tally, encoding = self.plan, self.tally, self.plan.delivery.encoding
         assert plan.treatment.model
         layout, is_cluster = plan.layout, plan.hardware.is_cluster
-        workers, is_dealt = max(layout.workers, len(tally.chunks_by_worker)), encoding.codec == "y4m"
+        workers, is_dealt = max(layout.workers, len(tally.chunks_by_worker)), plan.has_one_encoder
         times = {
             "decode": tally.decode.seconds / (1 if is_dealt else workers),
             "upscale": tally.upscale.seconds / (workers if is_cluster and not is_dealt else 1),
             "encode": tally.encode.seconds / (1 if is_dealt else workers),
         }
-        devices = len(plan.backend.devices) if plan.backend.is_on_gpu else layout.cores
-        devices *= (len(tally.chunks_by_worker) or workers) * layout.members if is_cluster else 1
         return Report(
             input=source,
             output=str(self.destination),
@@ -222,7 +220,7 @@ class _Job:
             stages=layout.stages,
             tile_difference_db=plan.tile_difference,
             chunks_by_worker=tally.chunks_by_worker,
-            device_seconds=round(seconds * devices, 3),
+            device_seconds=round(seconds * plan.devices(len(tally.chunks_by_worker) or workers), 3),
             fidelity_db=plan.fidelity,
             frames=self.saved_frames + tally.frames,
             frames_repeated=tally.repeats,

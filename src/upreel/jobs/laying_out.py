@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import islice
+from math import ceil
 
 from upreel.engines.crops import busiest
 from upreel.engines.gate import blending_decibels
@@ -20,6 +21,8 @@ from upreel.settings import MOST_WORKERS, Settings
 
 BRIEF_PIXELS, BRIEF_MULTIPLY_ADDS = 4 * 10**8, 4 * 10**11  # a job within both is over before measuring would pay
 PROGRAM_BYTES = 200e6  # Python and the libraries
+HEADROOM = 1.3  # of a stream's workers over real time
+MOST_DEALT = 64  # workers that one stream asks a cluster to grow by
 USABLE_MEMORY = 0.8
 SOURCE_FRAMES = 24  # in the decoder and the queues
 
@@ -27,7 +30,7 @@ SOURCE_FRAMES = 24  # in the decoder and the queues
 def candidates_for(plan: Plan, settings: Settings, hardware: Hardware, chunks: int) -> list[Layout]:
     may_split = not memory.sees_whole_frame(plan.treatment, plan.backend)
     most = chunks if plan.frames else MOST_WORKERS
-    if plan.delivery.encoding.codec == "y4m":
+    if plan.has_one_encoder:
         most = min(plan.frames or MOST_WORKERS, MOST_WORKERS) if hardware.is_cluster else 1
     wishes = Wishes(settings.workers, settings.tile_grid if may_split else None, settings.stages, most, may_split)
     return layouts(wishes, hardware, on_gpu=plan.backend.is_on_gpu)
@@ -53,7 +56,9 @@ def _laid_out(plan: Plan, settings: Settings, machines: Machines) -> Plan:
     sums = plan.treatment.model.facts.multiply_adds * source.width * source.height
     is_brief = frames * target.width * target.height < BRIEF_PIXELS and frames * sums < BRIEF_MULTIPLY_ADDS
     layout, head = options[0], 0.0
-    if not is_brief and (len(options) > 1 or (plan.hardware.is_cluster and layout.stages > 1)):
+    if plan.source.is_live:
+        layout = _for_real_time(plan, settings, machines, options)
+    elif not is_brief and (len(options) > 1 or (plan.hardware.is_cluster and layout.stages > 1)):
         work, costs = work_of(plan), measure_costs(plan, machines)
         options = [each for each in options if each.stages < len(work.program.cuts)]
         layout = fastest([predict(work, costs, plan.hardware, each) for each in options]).layout
@@ -64,6 +69,19 @@ def _laid_out(plan: Plan, settings: Settings, machines: Machines) -> Plan:
     if layout.tiles != (rows, columns) and settings.tiles:
         plan.notes.append("this model sees the whole frame, so tiles would change the picture, and it runs whole")
     return _within(plan, limit, machines) if settings.memory_bytes or not plan.backend.fuses else plan
+
+
+def _for_real_time(plan: Plan, settings: Settings, machines: Machines, options: list[Layout]) -> Layout:
+    """A stream gains nothing from speed beyond its own, so it takes the least of a cluster that gives that."""
+    if settings.workers or not plan.hardware.is_cluster:
+        return options[0]
+    work, costs, layout = work_of(plan), measure_costs(plan, machines), replace(options[0], workers=1)
+    if not plan.backend.is_on_gpu:
+        cores = ceil(HEADROOM * plan.fields.rate * costs.upscale / layout.members)
+        layout = replace(layout, cores=min(layout.cores, cores))
+    needed = ceil(HEADROOM * plan.fields.rate / predict(work, costs, plan.hardware, layout).limits["upscale"])
+    room = plan.hardware.places(layout.cores, on_gpu=plan.backend.is_on_gpu) // layout.members
+    return replace(layout, workers=min(needed, max(room, 1) if settings.cluster_wait is None else MOST_DEALT))
 
 
 def frame_bytes(plan: Plan, layout: Layout) -> float:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
+LOOK_SECONDS = 0.1
 PATIENCE_SECONDS = 2  # a stage that is stuck reading a pipe cannot be interrupted, and is left behind
 
 
@@ -40,8 +41,11 @@ class Ahead(Generic[Item]):
     An error reaches the reader after the items before it. Leaving the `with` block stops the thread.
     """
 
-    def __init__(self, items: Iterator[Item], depth: Callable[[], int]) -> None:
-        self._items, self._depth = items, depth
+    def __init__(
+        self, items: Iterator[Item], depth: Callable[[], int], is_stopped: Callable[[], bool] | None = None
+    ) -> None:
+        """With `is_stopped`, the reader stops waiting for an item that may never come."""
+        self._items, self._depth, self._is_stopped = items, depth, is_stopped
         self._ready: deque[Item] = deque()
         self._changed = threading.Condition()
         self._error: BaseException | None = None
@@ -55,6 +59,10 @@ class Ahead(Generic[Item]):
     def __exit__(self, *_: object) -> None:
         self._end()
         self._thread.join(PATIENCE_SECONDS)
+
+    @property
+    def has_ended(self) -> bool:
+        return not self._thread.is_alive()
 
     def _end(self) -> None:
         with self._changed:
@@ -79,9 +87,11 @@ class Ahead(Generic[Item]):
     def __iter__(self) -> Iterator[Item]:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._ready or self._is_over)
-                if not self._ready:
+                self._changed.wait_for(lambda: self._ready or self._is_over, self._is_stopped and LOOK_SECONDS)
+                if (self._is_over and not self._ready) or (self._is_stopped and self._is_stopped()):
                     break
+                if not self._ready:
+                    continue
                 item = self._ready.popleft()
                 self._changed.notify_all()
             yield item

@@ -78,6 +78,16 @@ class Plan:
         return self.frames is None or self.frames >= 2 * self.layout.cores
 
     @property
+    def has_one_encoder(self) -> bool:
+        """Whether workers are dealt frames, and not chunks."""
+        return self.delivery.encoding.codec == "y4m" or self.source.is_live
+
+    def devices(self, workers: int) -> int:
+        """The GPUs that it takes, or without one, the cores."""
+        each = len(self.backend.devices) if self.backend.is_on_gpu else self.layout.cores
+        return each * (workers * self.layout.members if self.hardware.is_cluster else 1)
+
+    @property
     def run_frames(self) -> int:
         """How many of a pipe's frames are dealt out together."""
         return max(min(round(self.chunk_seconds * self.fields.rate), RUN_BYTES // self.formats[0].frame_bytes), 1)

@@ -67,7 +67,7 @@ class Carrier:
         self.canvas = canvas
         self.location, self.source, self.methods = location, source, methods
         self.targets: dict[int, Stream] = {}
-        self.converters: dict[int, _Converter] = {}
+        self.converters: dict[int, Converter] = {}
         # Matroska numbers its tracks by stream, so what it keeps as attachments must come last.
         for index in sorted(
             methods, key=lambda index: methods[index] == "attach" or source.streams[index].type == "attachment"
@@ -84,7 +84,7 @@ class Carrier:
             elif method == "subrip":
                 target = output.add_mux_stream("subrip", time_base=stream.time_base)
             else:
-                self.converters[index] = _Converter(stream, output, method)
+                self.converters[index] = Converter(stream, output, method)
                 target = self.converters[index].target
             copy_tags(stream, target)
             target.disposition = stream.disposition
@@ -173,8 +173,8 @@ def _trimmed(packet: av.Packet, cut: Cut) -> av.Packet:
     return part
 
 
-class _Converter:
-    """Decodes sound that a container cannot hold, and stores it without further loss."""
+class Converter:
+    """Decodes sound that a container cannot hold, and encodes it again: in a file, without further loss."""
 
     def __init__(self, stream: Stream, output: OutputContainer, codec: str) -> None:
         target = output.add_stream(codec, rate=stream.codec_context.rate)  # type: ignore[attr-defined]
@@ -194,6 +194,7 @@ class _Converter:
             frames = []
         rate = self.target.rate
         for frame in frames:
+            frame.time_base = packet.time_base if packet else frame.time_base
             # Samples are counted, as stamps are often rounded. Only a real gap moves the count on.
             stamp = round(frame.time * rate) if packet and frame.time is not None else self._next or 0
             frame.pts = stamp if self._next is None or stamp - self._next > PRE_ROLL * rate else self._next

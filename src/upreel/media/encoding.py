@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
 
 import av
+from av.video.frame import PictureType
 
 from upreel.errors import Refused
 from upreel.media.codecs import CAPTION_CODECS, CODECS, STILL_CODECS
@@ -14,6 +15,7 @@ from upreel.media.embedding import with_captions, with_profile
 from upreel.media.formats import PictureFormat
 from upreel.media.frames import tag
 from upreel.media.hdr import StaticHdr
+from upreel.settings import quantity
 
 os.environ.setdefault("SVT_LOG", "1")  # errors only; SVT-AV1 prints to standard error by itself
 PRESETS = ("ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow", "placebo")
@@ -74,6 +76,23 @@ def encoder_options(
     return options
 
 
+def for_live(encoding: Encoding) -> Encoding:
+    """With no frame held back, keyframes when they are asked for, and any bit rate constant."""
+    options, rate = dict(encoding.options), encoding.options.get("b")
+    usual = {"g": str(round(10 * encoding.rate)), "forced-idr": "1", "tune": "zerolatency"}
+    usual |= {"maxrate": rate, "minrate": rate, "bufsize": str(quantity(rate) // 2)} if rate else {}
+    if encoding.encoder.endswith("nvenc"):
+        usual |= {"tune": "ull", "zerolatency": "1", "delay": "0"}
+        options |= {"bf": "0", **({"rc": "cbr"} if rate else {})}
+    else:
+        name, constant = (
+            CODECS[encoding.codec].parameters[0],
+            "nal-hrd=cbr" if encoding.codec == "h264" else "strict-cbr=1",
+        )
+        options[name] = ":".join([options[name], "bframes=0", *[constant] * bool(rate)])
+    return replace(encoding, options=usual | options)
+
+
 class Encoder:
     """Encodes one run of frames, starting with a keyframe. It counts them, and knows nothing of their times."""
 
@@ -83,6 +102,8 @@ class Encoder:
         context = av.CodecContext.create(encoding.encoder, "w")
         assert isinstance(context, av.VideoCodecContext)
         encoding.configure(context)
+        if encoding.options.get("tune") == "zerolatency":
+            context.thread_type = "SLICE"
         context.thread_count = cores * 3 // 2 if encoding.encoder == "libx264" else 0
         try:
             context.open()
@@ -97,11 +118,14 @@ class Encoder:
         self.parameter_sets = context.extradata or b""
         self.carries_captions = encoding.codec in CAPTION_CODECS
 
-    def encode(self, frame: av.VideoFrame | None, captions: bytes = b"") -> Iterator[Encoded]:
+    def encode(
+        self, frame: av.VideoFrame | None, captions: bytes = b"", *, is_keyframe: bool = False
+    ) -> Iterator[Encoded]:
         """None flushes."""
         codec = self.encoding.codec
         if frame is not None:
             frame.pts, frame.time_base = self._count, self._context.time_base
+            frame.pict_type = PictureType.I if is_keyframe else PictureType.NONE
             if captions and self.carries_captions:
                 self._captions[self._count] = captions
             self._count += 1

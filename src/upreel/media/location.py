@@ -1,5 +1,7 @@
 """Where a source is, and how FFmpeg opens it. A file's name is never read as a protocol or as a pattern."""
 
+import errno
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -23,6 +25,21 @@ DECODER_OPTIONS = {"max_pixels": str((LARGEST_INPUT + 128) ** 2)}  # or a far la
 TAG_ERRORS = "surrogateescape"  # tags in old encodings are carried over byte for byte
 
 
+# Formats whose pictures are all in the one file or connection. Playlists, scripts and the like name others.
+SELF_CONTAINED = (
+    "mov,matroska,mxf,mpegts,mpeg,avi,flv,live_flv,asf,ogg,dv,nut,ivf,rm,wtv,gxf,yuv4mpegpipe,h264,hevc,mpegvideo,m4v,obu,"
+    "gif,apng,image2,png_pipe,jpeg_pipe,tiff_pipe,dpx_pipe,bmp_pipe,webp_pipe,wav,w64,aiff,flac,mp3,aac,ac3,eac3"
+)
+CONFINED = "UPREEL_CONFINED"  # set in the service's processes, which open files for other people
+
+
+def confinement(*, is_live: bool = False) -> dict[str, str]:
+    """FFmpeg's options that keep a file from naming others. A live address may be a playlist, which is its host's."""
+    if not os.environ.get(CONFINED):
+        return {}
+    return {"format_whitelist": SELF_CONTAINED + ",hls,rtsp" * is_live}
+
+
 @dataclass(frozen=True)
 class Location:
     name: str  # for messages
@@ -33,7 +50,7 @@ class Location:
     opener: Callable[[], BinaryIO] | None = None  # of a file that FFmpeg cannot reach by itself
 
     def open(self, accelerator: HWAccel | None = None) -> av.container.InputContainer:
-        options = {**self.options, **DECODER_OPTIONS}  # opening decodes a frame or two
+        options = {**self.options, **DECODER_OPTIONS, **confinement()}  # opening decodes a frame or two
         timeout = None if self.path or self.opener else NETWORK_TIMEOUT_SECONDS
         demuxer = None if self.first_number is None else "image2"
         try:
@@ -49,6 +66,8 @@ class Location:
         except av.InvalidDataError:
             raise Refused(f"{self.name} is not a video or a picture, or its header is missing or damaged") from None
         except av.FFmpegError as error:
+            if error.errno == errno.EINVAL and confinement():
+                raise Refused(f"{self.name} is a playlist, or in a format that the service does not open") from None
             raise Refused(f"cannot read {self.name}: {error.strerror}") from None
 
 

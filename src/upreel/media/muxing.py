@@ -105,7 +105,7 @@ class Mux:
                 for packet in heapq.merge(
                     packets, others, key=lambda packet: (packet.dts or 0) * float(packet.time_base)
                 ):
-                    _make_rising(packet, last, is_strict=self.muxer not in ("matroska", "webm"))
+                    make_rising(packet, last, is_strict=self.muxer not in ("matroska", "webm"))
                     written[packet.stream_index] += bool(packet.size) and (packet.pts or 0) >= 0
                     output.mux_one(packet)
             except BaseException:
@@ -127,7 +127,7 @@ class Mux:
         return packet
 
 
-def _make_rising(packet: av.Packet, last: dict[int, int], *, is_strict: bool) -> None:
+def make_rising(packet: av.Packet, last: dict[int, int], *, is_strict: bool) -> None:
     """Muxers refuse a time that steps back, which recordings and coarse clocks both give now and then."""
     if packet.dts is None or packet.pts is None:
         return

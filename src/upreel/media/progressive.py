@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import groupby, islice
+from itertools import chain, groupby, islice, pairwise
 from typing import Literal, NamedTuple
 
 import av
@@ -58,6 +58,8 @@ class Fields:
 
 def plan_fields(source: Source, mode: Mode, order: str) -> Fields:
     """Decide from samples of the pictures, and from the flags where the pictures do not move."""
+    if source.is_live:
+        return flagged_fields(source, mode, order)
     first = source.first
     is_flagged = first.frame.interlaced_frame
     is_top_first = source.traits.is_top_field_first if order == "auto" else order == "top"
@@ -106,6 +108,31 @@ def progressive(pictures: Iterable[Picture], fields: Fields, source: Source) -> 
         restorer = _Restorer(fields, source.clock)
         for neighbours, verdict in _judged(run, fields, source):
             yield from restorer.restored(neighbours, verdict)
+
+
+def flagged_fields(source: Source, mode: str, order: str) -> Fields:
+    """For a stream, whose later pictures cannot be waited for."""
+    is_top_first = source.traits.is_top_field_first if order == "auto" else order == "top"
+    is_video = mode == "video" or (mode == "auto" and source.first.frame.interlaced_frame)
+    allowed = () if mode == "off" else (Kind.VIDEO,)
+    return Fields("video" if is_video else "progressive", allowed, is_top_first, source.rate, mode == "auto")
+
+
+def as_flagged(pictures: Iterable[Picture], fields: Fields, clock: int) -> Iterator[Picture]:
+    """Like `progressive`, by each frame's flag alone. It looks one frame ahead, and only where there are fields."""
+
+    def kind(picture: Picture) -> tuple[object, bool]:
+        return picture.format, bool(fields.allowed) and (picture.frame.interlaced_frame or not fields.trusts_flags)
+
+    for (_, has_fields), run in groupby(pictures, key=kind):
+        if not has_fields:
+            yield from run
+            continue
+        restorer, previous = _Restorer(fields, clock), None
+        for picture, following in pairwise(chain(run, [None])):
+            assert picture
+            yield from restorer.restored((previous, picture, following), _Verdict(Kind.VIDEO, False, False))
+            previous = picture
 
 
 Neighbours = tuple[Picture | None, Picture, Picture | None]

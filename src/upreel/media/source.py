@@ -43,6 +43,7 @@ class Source(ABC):
     rate: Fraction
     is_steady: bool = True
     is_still: bool = False
+    is_live: bool = False
     fingerprint: str  # changes whenever the pictures may have
     traits: Traits
     first: Picture
@@ -232,8 +233,25 @@ class FileSource(Source):
                 return
 
 
-class PipeSource(Source):
-    """Y4M from a pipe. Its first pictures are kept, to serve as samples as well."""
+class OnePassSource(Source):
+    """Its first pictures are kept, to serve as samples as well."""
+
+    _head: list[Picture]
+    _rest: Iterator[Picture]
+
+    def __getstate__(self) -> dict:
+        """A worker is told what the source is, and handed its pictures apart."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def pictures(self, start: int | None = None, margin: int = 0) -> Iterator[Picture]:
+        return chain(self._head, self._rest)
+
+    def sample_runs(self) -> Iterator[list[Picture]]:
+        yield self._head
+
+
+class PipeSource(OnePassSource):
+    """Y4M from a pipe."""
 
     def __init__(self, pipe: BinaryIO, name: str) -> None:
         self.name, self.fingerprint = name, secrets.token_hex()
@@ -248,19 +266,9 @@ class PipeSource(Source):
         self._rest = decoding.with_durations(self._describe(stream, self._packets(step)), None, step)
         self._head = list(islice(self._rest, SAMPLE_RUN))
 
-    def __getstate__(self) -> dict:
-        """A worker is told what the source is, and handed its pictures apart."""
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
-
     def _packets(self, step: int) -> Iterator[av.Packet | None]:
         with self._container:
             for number, packet in enumerate(packets_of(self._container)):
                 packet.pts = number * step
                 yield packet
             yield None
-
-    def pictures(self, start: int | None = None, margin: int = 0) -> Iterator[Picture]:
-        return chain(self._head, self._rest)
-
-    def sample_runs(self) -> Iterator[list[Picture]]:
-        yield self._head

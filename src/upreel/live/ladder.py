@@ -1,0 +1,93 @@
+"""The chosen model, `fast` and plain resampling, all ready for the same stream."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import wait
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+from upreel.engines.backend import Backend
+from upreel.engines.devices import usable_cores
+from upreel.engines.frames import FrameUpscaler, Pending
+from upreel.engines.rig import Rig
+from upreel.jobs.machines import Machines
+from upreel.jobs.plan import Plan
+from upreel.jobs.running import upscaler_on
+from upreel.live.tally import LiveTally
+from upreel.media.picture import Picture
+from upreel.models.loading import load_model
+
+PLAIN = "plain"
+HOPELESS = 3  # frame times for each frame, at which trying a model again would only stall the stream
+OVERDUE_SECONDS = 1  # after which a frame that a cluster has not given back is made here
+
+
+@dataclass
+class Rung:
+    name: str
+    upscaler: FrameUpscaler
+    trial: Pending | None = None
+    prepared: deque = field(default_factory=deque)
+
+    def start(self, window: Sequence[Picture]) -> Pending:
+        if self.upscaler.treatment.window == 1:
+            window = [window[len(window) // 2]]
+        return self.upscaler.start(window, self.prepared)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.upscaler.rig.is_ready and (not self.trial or all(each.done() for each in self.trial.work))
+
+
+class Ladder:
+    """The lower rungs run in this process, so a stream goes on while a cluster's workers start or are replaced."""
+
+    def __init__(self, plan: Plan, machines: Machines, tally: LiveTally, stack: ExitStack) -> None:
+        model, cpu = plan.treatment.model, Backend("native", "int8")
+        assert model
+        self.is_remote, fast = plan.hardware.is_cluster, load_model("fast")
+        own = plan.backend if model.integer and not self.is_remote else cpu
+        lower = {"fast": replace(plan.treatment.plain, model=fast)} if model.digest != fast.digest else {}
+        rig = machines.rig(plan.backend, plan.layout, is_streaming=not plan.backend.fuses)
+        upscalers = {model.name: upscaler_on(plan, stack.enter_context(rig))}
+        for name, treatment in (lower | {PLAIN: plan.treatment.plain}).items():
+            upscalers[name] = upscaler_on(
+                replace(plan, treatment=treatment), Rig(own, usable_cores(), is_streaming=False)
+            )
+        self.rungs = [Rung(name, upscaler) for name, upscaler in upscalers.items()]
+        self._all = list(self.rungs)
+        for rung in self._all:
+            stack.callback(rung.upscaler.close, waits=not self.is_remote)
+            rung.prepared = deque(maxlen=plan.treatment.window + 1)
+            self._warm(rung, plan, tally)
+
+    def _warm(self, rung: Rung, plan: Plan, tally: LiveTally) -> None:
+        window = [plan.source.first] * plan.treatment.window
+        if self.is_remote and rung is self._all[0]:
+            rung.trial = rung.start(window)
+            return
+        rung.start(window).collect()
+        began = time.process_time()  # which, unlike the wall's, other programs do not add to
+        rung.start(window).collect()
+        seconds = (time.process_time() - began) / usable_cores()
+        if seconds * plan.fields.rate > HOPELESS and rung.name != PLAIN:
+            self.rungs.remove(rung)
+            tally.note(f"{rung.name} is not used: it takes {seconds:.2f} s a frame here, far from real time")
+
+    def start(self, height: int, window: Sequence[Picture]) -> tuple[Rung, Pending]:
+        rung = next(each for each in self.rungs[height:] if each.is_ready)
+        return rung, rung.start(window)
+
+    def collect(self, rung: Rung, pending: Pending) -> tuple[Rung, Pending]:
+        if self.is_remote and rung is self._all[0]:
+            patience = max(pending.started + OVERDUE_SECONDS - time.monotonic(), 0)
+            if wait(pending.work, patience).not_done:
+                rung.trial, rung = pending, self.rungs[-1]
+                pending = rung.start([pending.picture])
+        pending.collect()
+        return rung, pending
+
+    @property
+    def busy_seconds(self) -> float:
+        return sum(rung.upscaler.busy_seconds for rung in self._all)

@@ -1,0 +1,82 @@
+"""What a stream has done so far."""
+
+import time
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from upreel.jobs.overlap import Stopwatch
+
+MOST_NOTES = 50
+LONGEST_DELAY_MS = 60_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveReport:
+    source: str
+    destination: str
+    width: int
+    height: int
+    codec: str
+    model: str
+    engine: str
+    precision: str
+    workers: int
+    tiles: str
+    stages: int
+    seconds: float
+    fps: float
+    frames: int  # that were encoded
+    frames_by_model: dict[str, int]
+    model_now: str
+    frames_dropped: int  # because even plain resampling was too slow
+    frames_unsent: int  # while the destination was down
+    damaged_packets: int
+    steps_down: int
+    steps_up: int
+    source_reconnects: int
+    destination_reconnects: int
+    timestamp_jumps: int
+    delay_ms: dict[str, int]  # from a frame's packet received to its own sent
+    device_seconds: float
+    busy: dict[str, float]
+    notes: list[str]
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass
+class LiveTally:
+    frames_by_model: Counter[str] = field(default_factory=Counter)
+    model_now: str = ""
+    frames_dropped: int = 0
+    frames_unsent: int = 0
+    damaged_packets: int = 0
+    steps_down: int = 0
+    steps_up: int = 0
+    source_reconnects: int = 0
+    destination_reconnects: int = 0
+    timestamp_jumps: int = 0
+    notes: list[str] = field(default_factory=list)
+    decode: Stopwatch = field(default_factory=Stopwatch)
+    idle: Stopwatch = field(default_factory=Stopwatch)  # the part of `decode` spent waiting for the source
+    encode: Stopwatch = field(default_factory=Stopwatch)
+    _delays: Counter[int] = field(default_factory=Counter)
+    _last_delay: int = 0
+
+    def note(self, text: str) -> None:
+        if text not in self.notes and len(self.notes) < MOST_NOTES:
+            self.notes.append(text)
+
+    def sent(self, arrival: float) -> None:
+        self._last_delay = min(round(1000 * (time.monotonic() - arrival)), LONGEST_DELAY_MS)
+        self._delays[self._last_delay] += 1
+
+    @property
+    def delay_ms(self) -> dict[str, int]:
+        delays, counts = zip(*(dict(self._delays) or {0: 1}).items())
+        found = np.quantile(delays, [0.5, 0.99, 1], weights=counts, method="inverted_cdf")
+        return dict(zip(("median", "p99", "most"), map(int, found)), now=self._last_delay)

@@ -1,0 +1,70 @@
+"""The sound, subtitles and data of one connection, as a destination takes them."""
+
+import io
+from collections.abc import Iterator
+
+import av
+from av.container import InputContainer
+from av.stream import Stream
+
+from upreel.errors import Refused
+from upreel.media.carrying import Converter, copy_tags
+from upreel.media.tracks import HELD, codec_name, describe, is_cover
+
+DATA = ("klv", "timed_id3", "scte_35", "smpte_2038", "bin_data")
+HOLDS = {
+    "mpegts": (*HELD["mpegts"], *DATA),
+    "hls": (*(codec for codec in HELD["mpegts"] if not codec.startswith("dvb")), *DATA),
+    "flv": ("aac", "mp3"),
+}
+AAC_BITS_A_CHANNEL = 96_000
+
+
+class Tracks:
+    """It keeps its own copy of their parameters, for a destination that reconnects after the source has closed."""
+
+    def __init__(self, source: InputContainer, picture: int, muxer: str, *, leaves_out: bool) -> None:
+        self._holder = av.open(io.BytesIO(), "w", "null")
+        self.streams: dict[int, Stream] = {}
+        self._converters: dict[int, Converter] = {}
+        self.notes: list[str] = []
+        for stream in source.streams:
+            if stream.index != picture and not is_cover(stream) and (target := self._add(stream, muxer, leaves_out)):
+                copy_tags(stream, target)
+                target.disposition = stream.disposition
+                self.streams[stream.index] = target
+        if self.streams:
+            self._holder.start_encoding()
+        self.signature = [_signature(stream) for stream in self.streams.values()]
+
+    def _add(self, stream: Stream, muxer: str, leaves_out: bool) -> Stream | None:
+        codec, is_sound = codec_name(stream), isinstance(stream, av.AudioStream)
+        if is_sound and not (stream.codec_context and stream.sample_rate and stream.channels):  # type: ignore[attr-defined]
+            self.notes.append(f"{describe(stream)} is left out: it was silent while the stream was opened")
+        elif codec in HOLDS[muxer]:
+            return self._holder.add_stream_from_template(stream, opaque=True)
+        elif is_sound:
+            self._converters[stream.index] = converter = Converter(stream, self._holder, "aac")
+            context = converter.target.codec_context
+            context.bit_rate = AAC_BITS_A_CHANNEL * context.channels
+            context.flags |= av.codec.context.Flags.global_header
+            self.notes.append(f"{describe(stream)} is sent as aac, as this destination cannot hold it unchanged")
+            return converter.target
+        elif codec in HOLDS["mpegts"] and not leaves_out:
+            raise Refused(
+                f"this destination cannot hold {describe(stream)}: send to UDP or a pipe, or add --leave-out-unheld"
+            )
+        else:
+            self.notes.append(f"{describe(stream)} is left out: this destination cannot hold it")
+        return None
+
+    def carried(self, packet: av.Packet) -> Iterator[tuple[int, av.Packet]]:
+        """Each with its track's place among these."""
+        if (index := packet.stream_index) in self.streams:
+            packets = self._converters[index].converted(packet) if index in self._converters else [packet]
+            yield from ((self.streams[index].index, each) for each in packets)
+
+
+def _signature(stream: Stream) -> tuple:
+    sound = (stream.sample_rate, stream.channels) if isinstance(stream, av.AudioStream) else ()
+    return codec_name(stream), *sound, stream.codec_context and stream.codec_context.extradata
