@@ -36,6 +36,12 @@ def listens(port):
     return False
 
 
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def end_tree(pid):
     with suppress(psutil.Error):
         family = [root := psutil.Process(pid), *root.children(recursive=True)]

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from upreel.cli import looking, models, planning, streaming, training, upscaling
+from upreel.cli import looking, models, planning, queueing, serving, streaming, training, upscaling
 from upreel.errors import as_upreel_error
 
 INTERRUPTED = 130
@@ -21,9 +21,10 @@ app = typer.Typer(
 )
 for command in (upscaling.upscale, looking.preview, looking.inspect, looking.compare, upscaling.demo):
     app.command()(command)
-for command in (planning.plan, streaming.live, training.train, training.search):
+for command in (planning.plan, streaming.live, serving.serve, training.train, training.search):
     app.command()(command)
 app.add_typer(models.app, name="models")
+app.add_typer(queueing.app, name="jobs")
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """A Ray cluster as the place where jobs are done."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -52,6 +53,13 @@ def nodes() -> tuple[Node, ...]:
     return tuple(node for node in found if node.cores)
 
 
+def request_devices(count: int, *, are_gpus: bool) -> None:
+    """Ask the autoscaler for a cluster of at least that many in all. It replaces any earlier request."""
+    from ray.autoscaler.sdk import request_resources
+
+    request_resources(bundles=[{"GPU" if are_gpus else "CPU": 1}] * count)
+
+
 class Cluster(Machines):
     """Use it as a context manager. Workers that finish a job are kept for the next, until it is left."""
 
@@ -86,7 +94,13 @@ class Cluster(Machines):
     def hardware(self, backend: Backend) -> Hardware:
         if time.monotonic() - self._nodes[1] > NODES_SECONDS or not self._nodes[0]:
             self._nodes = nodes(), time.monotonic()
-        return Hardware(self._nodes[0], is_cluster=True)
+        left, allowed = self.allowance() or math.inf, []
+        for node in self._nodes[0]:
+            own = node.gpus if backend.is_on_gpu else node.cores
+            if share := int(min(own, left)):
+                allowed.append(node._replace(cores=node.cores * share // own, gpus=min(node.gpus, share)))
+            left -= share
+        return Hardware(tuple(allowed), is_cluster=True)
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         device, wait, present = self.settings.device, self.settings.cluster_wait, nodes()
@@ -186,6 +200,10 @@ class _Worker:
             self.journal.receive(task.chunk.number, draft)
         self.is_idle = True
         return tally
+
+    def retire(self) -> None:
+        self.is_idle = False
+        self.group.close()
 
     def close(self) -> None:
         if self.is_idle and not self.group.end:

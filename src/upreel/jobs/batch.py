@@ -42,7 +42,7 @@ def _holds_files(text: str) -> bool:
     return not text.lower().startswith(("http://", "https://")) and path_of(text).is_dir()
 
 
-def _is_folder(output: str) -> bool:
+def is_folder(output: str) -> bool:
     return output.endswith(("/", "\\")) or Path(output).is_dir()
 
 
@@ -54,14 +54,14 @@ def _default_stem(text: str, folder: Path | None, label: str, *, with_suffix: bo
 
 
 def single_output(text: str, output: str | None, settings: Settings) -> Destination | Path:
-    if output is not None and not _is_folder(output):
+    if output is not None and not is_folder(output):
         return Destination.of(output)
     if text == STANDARD_STREAM:
         raise Refused("standard input has no name to give the output: name one with -o")
-    return _default_stem(text, _made(path_of(output)) if output else None, settings.label)
+    return _default_stem(text, made_folder(path_of(output)) if output else None, settings.label)
 
 
-def _made(folder: Path) -> Path:
+def made_folder(folder: Path) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -69,7 +69,7 @@ def _made(folder: Path) -> Path:
     return folder
 
 
-def _files_in(folder: Path, output: Path | None, label: str) -> list[Path]:
+def files_in(folder: Path, output: Path | None, label: str) -> list[Path]:
     """The videos and stills below a folder, leaving out hidden ones and what an earlier run made from them."""
     files = [
         path
@@ -93,7 +93,7 @@ def _files_in(folder: Path, output: Path | None, label: str) -> list[Path]:
 def listed(inputs: Sequence[str], output: str | None, settings: Settings) -> list[tuple[str, Path]]:
     """Each input with its output's path, less the suffix. A folder's own folders are kept under `output`."""
     if STANDARD_STREAM in (*inputs, output) or (
-        output and Path(output).suffix.lower() in SUFFIXES and not _is_folder(output)
+        output and Path(output).suffix.lower() in SUFFIXES and not is_folder(output)
     ):
         raise Refused("several inputs, or a folder, need files as inputs and a folder as -o")
     if settings.audio_from:
@@ -102,7 +102,7 @@ def listed(inputs: Sequence[str], output: str | None, settings: Settings) -> lis
     found: dict[str, Path | None] = {}
     for text in inputs:
         if _holds_files(text):
-            files = _files_in(top := path_of(text), root, settings.label)
+            files = files_in(top := path_of(text), root, settings.label)
             found |= {str(path): root and root.joinpath(*path.parent.parts[len(top.parts) :]) for path in files}
         else:
             found[text] = root
@@ -139,7 +139,7 @@ def run_batch(
             yield Outcome(text, skipped_for=finished)
             continue
         try:
-            _made(stem.parent)
+            made_folder(stem.parent)
             outcome = Outcome(text, report=run_job(text, stem, settings, models, progress_of(text)))
         except Exception as error:
             outcome = Outcome(text, error=as_upreel_error(error))

@@ -31,6 +31,9 @@ class Worker(Protocol):
     def run(self, task: Task) -> Tally:
         """Make a chunk and save it, unless it has been saved meanwhile."""
 
+    def retire(self) -> None:
+        """Give up its room between chunks."""
+
     def close(self) -> None:
         """End it, from any thread. Whatever waits for it raises `Lost`."""
 
@@ -75,14 +78,15 @@ class Coordinator:
         self.waiting: list[_Attempts] = []  # to be tried again
         self.error: Exception | None = None
         self.is_dealt = self.is_over = False
-        self.lost = self.set_aside = self.raced = 0
+        self.lost = self.set_aside = self.raced = self.retired = self.room = 0
         self._changed, self._dealing = threading.Condition(), threading.Lock()
 
     def run(self) -> None:
         hired, attended = list[_Seat](), time.monotonic()
         try:
             while not self.is_over:
-                for _ in range(0 if self.is_dealt else self.wanted() - len(hired)):
+                self.room = self.wanted()
+                for _ in range(0 if self.is_dealt else self.room - len(hired) + self.retired):
                     hired.append(_Seat())
                     self.seats.append(hired[-1])
                     threading.Thread(target=self._serve, args=(hired[-1],), daemon=True).start()
@@ -156,6 +160,11 @@ class Coordinator:
         while True:
             with self._changed:
                 if self.is_over or seat not in self.seats:
+                    return None
+                if sum(each.is_ready for each in self.seats) > self.room and seat.worker:
+                    self.seats.remove(seat)
+                    self.retired += 1
+                    seat.worker.retire()
                     return None
                 retry = next((each for each in self.waiting if seat not in each.failures), None)
                 if attempts := retry or (self._straggler(seat) if self.is_dealt else None):

@@ -36,7 +36,24 @@ FEW_PACKETS = 10
 Progress = Callable[[int, int | None, int], object]  # frames done, of how many if known, and how many were saved ones
 
 
-def run_job(text: str, output: Destination | Path, settings: Settings, models: Models, progress: Progress) -> Report:
+class Milestones:
+    """For a caller that keeps a record of its jobs."""
+
+    def planned(self, plan: Plan, destination: Destination, report: Callable[[], Report]) -> None:
+        """No work has been done yet. `report` gives what has, at any later time."""
+
+    def publishing(self, made: Path | None) -> None:
+        """The finished file is about to get its name. A sequence gives None, once all its files have theirs."""
+
+
+def run_job(
+    text: str,
+    output: Destination | Path,
+    settings: Settings,
+    models: Models,
+    progress: Progress,
+    milestones: Milestones | None = None,
+) -> Report:
     """A `Path` as the output lacks its suffix, which is then chosen to hold everything."""
     started = time.perf_counter()
     named = output if isinstance(output, Destination) else None
@@ -47,7 +64,8 @@ def run_job(text: str, output: Destination | Path, settings: Settings, models: M
         destination = named or Destination(output.with_name(output.name + plan.delivery.suffix))  # type: ignore[union-attr]
         if not named:
             _check(destination, text, settings)
-        job = _Job(plan, destination, settings, models.machines, progress)
+        job = _Job(plan, destination, settings, models.machines, progress, milestones or Milestones())
+        job.milestones.planned(plan, destination, lambda: job.report(text, time.perf_counter() - started))
         job.run()
     return job.report(text, time.perf_counter() - started)
 
@@ -75,10 +93,16 @@ def explained() -> Iterator[None]:
 
 class _Job:
     def __init__(
-        self, plan: Plan, destination: Destination, settings: Settings, machines: Machines, progress: Progress
+        self,
+        plan: Plan,
+        destination: Destination,
+        settings: Settings,
+        machines: Machines,
+        progress: Progress,
+        milestones: Milestones,
     ) -> None:
         self.plan, self.destination, self.settings, self.machines = plan, destination, settings, machines
-        self.notes, self.progress = list(plan.notes), progress
+        self.notes, self.progress, self.milestones = list(plan.notes), progress, milestones
         self.tally = Tally(self._advance, notes=self.notes)
         self.saved_frames = self.reused = self.damaged = 0
         self.chunks = len(plan.chunks)
@@ -119,6 +143,7 @@ class _Job:
                 self._run_missing(journal, arrivals)
                 join_stills(plan, journal, arrivals, self.destination, made, overwrite=overwrite)
                 self._write_record([(each.name, each) for each in self.destination.existing()])
+                self.milestones.publishing(None)
                 return
             with ThreadPoolExecutor(1, "join") as pool:
                 joined = pool.submit(join_video, plan, journal, arrivals, made)
@@ -128,6 +153,7 @@ class _Job:
                 finally:
                     arrivals.end(is_complete=False)
         self._write_record([(self.destination.path.name, made)])  # first, as an output that exists counts as finished
+        self.milestones.publishing(made)
         publish(made, self.destination.path, overwrite=overwrite)
 
     def _write_record(self, outputs: list[tuple[str, Path]]) -> None:
@@ -199,7 +225,7 @@ class _Job:
         workers, is_dealt = max(layout.workers, len(tally.chunks_by_worker)), plan.has_one_encoder
         times = {
             "decode": tally.decode.seconds / (1 if is_dealt else workers),
-            "upscale": tally.upscale.seconds / (workers if is_cluster and not is_dealt else 1),
+            "upscale": (tally.upscale.seconds + tally.upscaling()) / (workers if is_cluster and not is_dealt else 1),
             "encode": tally.encode.seconds / (1 if is_dealt else workers),
         }
         return Report(

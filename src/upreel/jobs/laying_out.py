@@ -42,19 +42,17 @@ def make_plan(source: Source, destination: Destination | None, settings: Setting
 
 def _laid_out(plan: Plan, settings: Settings, machines: Machines) -> Plan:
     rows, columns = settings.tile_grid or (1, 1)
-    source, target = plan.formats
+    source, _ = plan.formats
     if rows > source.height or columns > source.width:
         raise Refused(f"--tiles {settings.tiles} is finer than the source's {source.width}x{source.height} pixels")
     if settings.stages and settings.stages >= len(plan.program.cuts):
         raise Refused(
             f"--stages {settings.stages} is too many: this model can be cut into {len(plan.program.cuts) - 1}"
         )
-    options, frames = candidates_for(plan, settings, plan.hardware, len(plan.chunks)), plan.frames or MOST_WORKERS
+    options = candidates_for(plan, settings, plan.hardware, len(plan.chunks))
     limit = settings.memory_bytes or USABLE_MEMORY * min((node.memory for node in plan.hardware.nodes), default=1e12)
     options = [each for each in options if each is options[0] or frame_bytes(plan, each) < limit]
-    assert plan.treatment.model
-    sums = plan.treatment.model.facts.multiply_adds * source.width * source.height
-    is_brief = frames * target.width * target.height < BRIEF_PIXELS and frames * sums < BRIEF_MULTIPLY_ADDS
+    is_brief = plan.arithmetic[0] < BRIEF_PIXELS and plan.arithmetic[1] < BRIEF_MULTIPLY_ADDS
     layout, head = options[0], 0.0
     if plan.source.is_live:
         layout = _for_real_time(plan, settings, machines, options)
@@ -81,7 +79,10 @@ def _for_real_time(plan: Plan, settings: Settings, machines: Machines, options: 
         layout = replace(layout, cores=min(layout.cores, cores))
     needed = ceil(HEADROOM * plan.fields.rate / predict(work, costs, plan.hardware, layout).limits["upscale"])
     room = plan.hardware.places(layout.cores, on_gpu=plan.backend.is_on_gpu) // layout.members
-    return replace(layout, workers=min(needed, max(room, 1) if settings.cluster_wait is None else MOST_DEALT))
+    most = room if settings.cluster_wait is None else MOST_DEALT
+    if allowance := machines.allowance():
+        most = min(most, allowance // replace(plan, layout=layout).devices(1))
+    return replace(layout, workers=min(needed, max(most, 1)))
 
 
 def frame_bytes(plan: Plan, layout: Layout) -> float:

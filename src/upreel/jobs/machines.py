@@ -24,6 +24,8 @@ Result = TypeVar("Result")
 class Machines:
     """This machine. `upreel.cluster` has the other kind."""
 
+    allowance: Callable[[], int | None] = staticmethod(lambda: None)  # of a cluster's devices, where jobs share them
+
     def hardware(self, backend: Backend) -> Hardware:
         gpus = len(backend.devices) * backend.is_on_gpu
         return Hardware((Node(usable_cores(), gpus, psutil.virtual_memory().total),))

@@ -78,6 +78,14 @@ class Plan:
         return self.frames is None or self.frames >= 2 * self.layout.cores
 
     @property
+    def arithmetic(self) -> tuple[float, float]:
+        """The output's pixels, and the model's multiply-adds, in all."""
+        (source, target), frames = self.formats, self.frames or math.inf
+        assert self.treatment.model
+        each = self.treatment.model.facts.multiply_adds * source.width * source.height
+        return frames * target.width * target.height, frames * each
+
+    @property
     def has_one_encoder(self) -> bool:
         """Whether workers are dealt frames, and not chunks."""
         return self.delivery.encoding.codec == "y4m" or self.source.is_live

@@ -40,8 +40,8 @@ def upscaler_for(plan: Plan, machines: Machines, tally: Tally) -> Iterator[Frame
         machines.rig(plan.backend, plan.layout, is_streaming=plan.is_streaming) as rig,
         upscaler_on(plan, rig) as upscaler,
     ):
+        tally.upscaling = lambda: upscaler.busy_seconds
         yield upscaler
-    tally.upscale.seconds += upscaler.busy_seconds
 
 
 @contextmanager
@@ -108,6 +108,8 @@ def _on_a_cluster(
         """Unless the user gave a number, the job grows with the cluster."""
         room = machines.hardware(plan.backend).places(layout.cores, on_gpu=plan.backend.is_on_gpu) // layout.members
         count = layout.workers if settings.workers else max(layout.workers, room)
+        if allowance := machines.allowance():
+            count = min(count, max(allowance // plan.devices(1), 1))
         return min(count, len(chunks)) if plan.frames else count
 
     patience = max(settings.cluster_wait or 0, PATIENCE_SECONDS)

@@ -11,8 +11,8 @@ from upreel.jobs.overlap import Stopwatch
 _LOCK = threading.Lock()
 
 
-def _nothing() -> None:
-    pass
+def _nothing() -> float:
+    return 0
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Tally:
     decode: Stopwatch = field(default_factory=Stopwatch)
     upscale: Stopwatch = field(default_factory=Stopwatch)
     encode: Stopwatch = field(default_factory=Stopwatch)
+    upscaling: Callable[[], float] = _nothing  # the busy seconds of an upscaler in this process
     chunks_by_worker: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     is_stopped: bool = False  # tells workers to leave their chunks unfinished

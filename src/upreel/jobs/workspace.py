@@ -46,6 +46,9 @@ def workspace(output: Path, work_dir: Path | None) -> Iterator[Workspace]:
     else:
         beside = (work_dir if work_dir and is_local(work_dir) else cache_folder("outputs")) / name
     space = Workspace(beside, work_dir / name if work_dir else beside)
+    for folder in filter(is_local, {space.beside, space.chunks}):
+        if any(path.is_symlink() for path in (folder, *folder.glob("*"))):
+            raise Refused(f"{folder} is or holds a symbolic link, and work is not kept through one: remove it")
     lock = FileLock(beside / "lock", blocking=False)
     try:
         lock.acquire()

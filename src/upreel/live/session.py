@@ -47,6 +47,7 @@ class Session:
     def run(self, models: Models, observe: Observer) -> LiveReport | None:
         """Gives None if it is stopped before any picture has come."""
         with explained(), ExitStack() as stack:
+            self.sink.wait_for_a_listener(self.stop.is_set)
             stack.callback(self.sink.close)
             connections = self.feed.connections()
             stack.callback(self.stop.set)

@@ -4,6 +4,7 @@ import errno
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from fractions import Fraction
@@ -56,7 +57,6 @@ class Sink:
             raise Refused("--mux-rate is for MPEG-TS, over UDP, TCP or a pipe")
         if self.muxer == "hls":
             self._check_playlist(overwrite)
-        self._wait_for_a_listener()
 
     def _check_playlist(self, overwrite: bool) -> None:
         path = self.address.path
@@ -73,8 +73,8 @@ class Sink:
             raise Refused(f"{self.address.name} or its segments exist: choose another name, --append or --overwrite")
         self._appends = is_continued
 
-    def _wait_for_a_listener(self) -> None:
-        while True:
+    def wait_for_a_listener(self, is_stopped: Callable[[], bool]) -> None:
+        while not is_stopped():
             try:
                 return self.address.knock()
             except OSError as error:

@@ -34,10 +34,10 @@ CONFINED = "UPREEL_CONFINED"  # set in the service's processes, which open files
 
 
 def confinement(*, is_live: bool = False) -> dict[str, str]:
-    """FFmpeg's options that keep a file from naming others. A live address may be a playlist, which is its host's."""
+    """FFmpeg's options that keep a file from naming others. A live source may be a playlist, or redirect."""
     if not os.environ.get(CONFINED):
         return {}
-    return {"format_whitelist": SELF_CONTAINED + ",hls,rtsp" * is_live}
+    return {"format_whitelist": SELF_CONTAINED + ",hls,rtsp" * is_live} | ({} if is_live else {"max_redirects": "0"})
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,45 @@
+"""The devices that the service has: this machine's, or a cluster's, which may grow on request."""
+
+from collections.abc import Sequence
+
+import psutil
+
+from upreel.engines.devices import gpus_named, usable_cores
+from upreel.parallel.layout import Node
+from upreel.service import shares
+from upreel.service.config import Config
+from upreel.service.sensors import Sensors
+
+
+class Capacity:
+    """A device is a GPU, or where there is none, a core."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.sensors, self.requested = config, Sensors(), 0
+        gpus = 0 if config.device == "cpu" or config.cluster else len(gpus_named(config.device))
+        self.nodes: Sequence[Node] = [Node(usable_cores(), gpus, psutil.virtual_memory().total)]
+        self.request([], [], 0, is_first=True)
+
+    @property
+    def counts_gpus(self) -> bool:
+        device = self.config.device
+        return device != "cpu" and (device != "auto" or any(node.gpus for node in self.nodes))
+
+    @property
+    def most(self) -> int:
+        return self.config.max_devices or sum(node.gpus if self.counts_gpus else node.cores for node in self.nodes)
+
+    def joules(self) -> float | None:
+        """A cluster's are used on other machines."""
+        return None if self.config.cluster else self.sensors.joules()
+
+    def request(self, streams: Sequence[int], jobs: Sequence[int], queued: int, *, is_first: bool = False) -> None:
+        if not self.config.cluster:
+            return
+        from upreel.cluster.machines import nodes, request_devices
+
+        self.nodes = nodes()
+        wanted = shares.demand(streams, jobs, queued, self.config.min_devices, self.most)
+        if self.config.max_devices and (is_first or wanted != self.requested):
+            request_devices(wanted, are_gpus=self.counts_gpus)
+            self.requested = wanted

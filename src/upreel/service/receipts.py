@@ -1,0 +1,35 @@
+"""Tells whether a job that was cut off had already put its output in place, so that none is done twice."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from upreel.errors import UpreelError
+from upreel.files import is_local, path_of
+from upreel.jobs.workspace import workspace
+from upreel.service.store import Job
+
+
+def stamp_of(path: Path) -> list[int]:
+    """What a rename keeps. An upload keeps only the size."""
+    stat = path.stat()
+    return [stat.st_size, *([stat.st_mtime_ns] if is_local(path) else [])]
+
+
+def was_published(job: Job) -> bool:
+    if not job.receipt:
+        return False
+    stamp, path = job.receipt["stamp"], path_of(job.receipt["report"]["output"])
+    if stamp is None:  # a sequence's receipt follows its last file
+        return True
+    with suppress(OSError):
+        found = stamp_of(path)
+        return found == stamp[: len(found)] and (is_local(path) or not job.request.get("overwrite"))
+    return False
+
+
+def discard_work(job: Job) -> None:
+    work_dir = job.request.get("work_dir")
+    with suppress(UpreelError, OSError):
+        if job.output:
+            with workspace(path_of(job.output), path_of(work_dir) if work_dir else None) as space:
+                space.clear()

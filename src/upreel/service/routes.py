@@ -1,0 +1,144 @@
+"""The HTTP interface."""
+
+import json
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Depends, FastAPI, Header, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from upreel.errors import Refused
+from upreel.service.guard import Forbidden, Guard
+from upreel.service.metrics import Metrics
+from upreel.service.runners import Runner
+from upreel.service.scheduler import Scheduler
+from upreel.service.store import Conflict, Full, Job, Key, Kind, State
+from upreel.service.views import job_view, status_view
+from upreel.service.work import Order, comparison_path
+from upreel.version import __version__
+
+STATIC = Path(__file__).with_name("static")
+STATUSES = {Forbidden: 403, Conflict: 409, Full: 429}
+MOST_PRIORITY = 1000
+COMPARISON_SECONDS = 120
+
+Schemas = Mapping[Kind, dict[str, Any]]  # the properties of each kind of request, for the OpenAPI document
+
+
+class Json(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        """In ASCII, which can also hold a file's name that is not valid UTF-8."""
+        return json.dumps(content).encode()
+
+
+def new_app(scheduler: Scheduler, guard: Guard, schemas: Schemas) -> FastAPI:
+    # FastAPI's own pages load their scripts from elsewhere.
+    app = FastAPI(title="Upreel", version=__version__, docs_url=None, redoc_url=None)
+    private = [Depends(HTTPBearer(auto_error=False))]  # for the document; `Gatekeeper` enforces it
+
+    @app.exception_handler(Refused)
+    def refused(_: Request, error: Refused) -> Json:
+        return Json({"detail": str(error)}, STATUSES.get(type(error), 400))
+
+    @app.exception_handler(RequestValidationError)
+    def malformed(_: Request, error: RequestValidationError) -> Json:
+        return Json(
+            {"detail": "; ".join(f"{' '.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())}, 400
+        )
+
+    @app.get("/healthz")
+    async def health() -> Json:
+        """Answers while the service is working. It needs no token."""
+        return Json({"status": "ok"})
+
+    @app.get("/v1/status", dependencies=private)
+    def status() -> Json:
+        """How many jobs and streams are in each state, and the machines and GPUs."""
+        return Json(status_view(scheduler))
+
+    @app.get("/metrics", dependencies=private, response_class=Response)
+    def metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(Metrics(scheduler)), media_type=CONTENT_TYPE_LATEST)
+
+    for kind, schema in schemas.items():
+        app.include_router(_router(kind, scheduler, guard, schema), prefix=f"/v1/{kind}s", dependencies=private)
+    for path, page in {"/": "dashboard.html", "/docs": "docs.html"}.items():
+        app.add_route(path, lambda _, page=page: FileResponse(STATIC / page), include_in_schema=False)  # type: ignore[misc]
+    app.mount("/static", StaticFiles(directory=STATIC))
+    return app
+
+
+def _router(kind: Kind, scheduler: Scheduler, guard: Guard, properties: dict[str, Any]) -> APIRouter:
+    router, store, comparing = APIRouter(tags=[f"{kind}s"]), scheduler.store, threading.Lock()
+    schema = {"type": "object", "properties": properties, "required": ["input", *["output"] * (kind == "stream")]}
+
+    def found(id: str) -> Job:
+        if not (job := store.get(id)) or job.kind != kind:
+            raise HTTPException(404, f"there is no such {kind}")
+        return job
+
+    @router.post(
+        "", status_code=201, openapi_extra={"requestBody": {"content": {"application/json": {"schema": schema}}}}
+    )
+    def submit(
+        request: Annotated[dict[str, Any], Body()],
+        idempotency_key: Annotated[str | None, Header(max_length=200)] = None,
+    ) -> Json:
+        """Queue it. Sent again with the same Idempotency-Key, it gives the first one's id, with status 200."""
+        key = Key.of(idempotency_key, [kind, request]) if idempotency_key else None
+        if known := store.with_key(key):  # before the guard, as its input may have been moved since
+            return Json(job_view(known, scheduler))
+        priority = request.pop("priority", 0)
+        if type(priority) is not int or abs(priority) > MOST_PRIORITY:
+            raise Refused(f"priority {priority!r} must be a whole number from -{MOST_PRIORITY} to {MOST_PRIORITY}")
+        job, is_new = store.add(kind, guard.checked(kind, request), priority, key, guard.config.max_queue)
+        scheduler.wake()
+        return Json(job_view(job, scheduler), 201 if is_new else 200)
+
+    @router.get("")
+    def list_all(
+        state: State | None = None,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+        offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+    ) -> Json:
+        """Newest first, or with state=queued, in the order that they will run."""
+        return Json({f"{kind}s": [job_view(job, scheduler) for job in store.listed(kind, state, limit, offset)]})
+
+    @router.get("/{id}")
+    def read(id: str) -> Json:
+        """Its state, progress, report or error, and what it has used."""
+        return Json(job_view(found(id), scheduler))
+
+    @router.delete("/{id}")
+    def cancel(id: str, discard: bool = False) -> Json:
+        """Stop it. A job's finished chunks are kept for a retry, unless discard is true."""
+        scheduler.ask(scheduler.cancel, found(id).id, discard)
+        return read(id)
+
+    @router.post("/{id}/retry")
+    def retry(id: str) -> Json:
+        """Queue again what failed or was cancelled. A job resumes from its chunks."""
+        scheduler.ask(scheduler.retry, found(id).id)
+        return read(id)
+
+    def comparison(id: str) -> Response:
+        """A PNG of a busy part of one frame: Lanczos in its left half, and the job's model in its right."""
+        with comparing:
+            if not (path := comparison_path(guard.config, job := found(id))).exists():
+                (runner := Runner(guard.config)).begin(Order(job, "compare"))
+                word = runner.hear() if runner.pipe.poll(COMPARISON_SECONDS) else None
+                runner.kill()
+                if not word or word.kind == "failed":
+                    raise Refused(word.content if word else "the comparison took too long")
+        return FileResponse(path)
+
+    if kind == "job":
+        router.get("/{id}/comparison", response_class=FileResponse)(comparison)
+    return router

@@ -1,0 +1,242 @@
+"""Decides what runs. One thread owns the runners and every change of a job's state."""
+
+import multiprocessing
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from multiprocessing.connection import wait
+from queue import SimpleQueue
+from typing import Any
+
+from upreel.service import shares
+from upreel.service.capacity import Capacity
+from upreel.service.config import Config
+from upreel.service.receipts import discard_work, was_published
+from upreel.service.runners import Runner
+from upreel.service.store import Conflict, Kind, State, Store
+from upreel.service.work import Order, Word
+
+TICK_SECONDS, SAVING_SECONDS = 1, 5
+ENDING_SECONDS = 10  # for a stream to send what it holds
+
+
+class Scheduler:
+    """Streams start at once. Files take the slots in order of priority, and displace large ones of a lower priority.
+
+    While large jobs hold all the slots, one more runner goes through the queue for small ones.
+    """
+
+    def __init__(self, config: Config, store: Store, capacity: Capacity) -> None:
+        self.config, self.store, self.capacity = config, store, capacity
+        self.busy: dict[str, Runner] = {}
+        self.frames = 0  # made since the service started
+        self._idle: list[Runner] = []
+        self._asked = SimpleQueue[tuple[Callable[[], Any], Future]]()
+        self._woken, self._waking = multiprocessing.Pipe(duplex=False)
+        self._is_awake, self._is_ending = threading.Lock(), False
+        self._metered = self._saved = self._ticked = time.monotonic()
+
+    def run(self) -> None:
+        kind: Kind
+        for kind in ("job", "stream"):
+            for job in self.store.listed(kind, "running", -1):
+                self._settle(job.id, "queued")
+        try:
+            while not self._is_ending:
+                self._dispatch()
+                self._listen()
+                self._tick()
+        finally:
+            self._wind_down()
+
+    def wake(self) -> None:
+        if self._is_awake.acquire(blocking=False):
+            self._waking.send(None)
+
+    def end(self) -> None:
+        self._is_ending = True
+        self.wake()
+
+    def ask(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """From another thread, have this one do something."""
+        future = Future[Any]()
+        self._asked.put((lambda: action(*arguments), future))
+        self.wake()
+        return future.result(60)
+
+    def cancel(self, id: str, discards: bool = False) -> None:
+        job, runner = self.store.get(id), self.busy.get(id)
+        assert job
+        if runner and job.kind == "stream":
+            runner.ask_to_end(ENDING_SECONDS)
+            self.store.update(id, state="cancelled", finished=time.time())
+        elif runner:
+            self._stop(runner, "cancelled")
+        elif job.state == "queued":
+            self._settle(id, "cancelled")
+        if discards:
+            discard_work(job)
+
+    def retry(self, id: str) -> None:
+        job = self.store.get(id)
+        if not job or job.state not in ("failed", "cancelled") or id in self.busy:
+            raise Conflict("only what has failed, or has been cancelled and has stopped, can be tried again")
+        self.store.update(id, state="queued", error=None, finished=None)
+
+    def _running(self, kind: Kind) -> list[Runner]:
+        return [each for each in self.busy.values() if each.job.kind == kind]
+
+    def _dispatch(self) -> None:
+        while len(self._running("stream")) < self.config.max_streams and (job := self.store.next("stream")):
+            self._begin(Order(job, "run"))
+        while order := self._next_order():
+            self._begin(order)
+        for runner in self._running("job") if self._running("stream") else ():
+            if not runner.is_yielding:
+                runner.yield_processor()
+        if not self._idle and (not self.busy or any(each.progress for each in self.busy.values())):
+            self._idle.append(Runner(self.config))  # ahead of need, but not while it would slow a job's start
+
+    def _next_order(self) -> Order | None:
+        running = self._running("job")
+        slots = [each for each in running if each.order.purpose == "run"]
+        if not (job := self.store.next("job")):
+            return None
+        if len(slots) < self.config.job_slots:
+            return Order(job, "run")
+        large = [each for each in slots if each.is_large]
+        lower = [each for each in large if each.job.priority < job.priority]
+        if lower and (job.is_large or len(large) < len(slots)):  # one of unknown size is first tried beside them
+            self._stop(min(lower, key=lambda each: (each.job.priority, -each.job.number)), "queued")
+            return Order(job, "run")
+        if len(large) == len(running) and (small := self.store.next("job", may_be_large=False)):
+            return Order(small, "run if small")
+        return None
+
+    def _begin(self, order: Order) -> None:
+        self._meter()
+        while self._idle and not self._idle[-1].process.is_alive():
+            self._idle.pop().kill()
+        runner, job = self._idle.pop() if self._idle else Runner(self.config), order.job
+        self.store.update(job.id, state="running", started=job.started or time.time(), attempts=job.attempts + 1)
+        runner.begin(order)
+        self.busy[job.id] = runner
+        self._share_out()
+
+    def _listen(self) -> None:
+        runners = {each.pipe: each for each in self.busy.values()}
+        for pipe in (ready := wait([self._woken, *runners], TICK_SECONDS)):
+            if pipe in runners:
+                self._take(runners[pipe], runners[pipe].hear())
+        if self._woken in ready:
+            self._woken.recv()
+            self._is_awake.release()
+        while not self._asked.empty():
+            action, future = self._asked.get()
+            try:
+                future.set_result(action())
+            except Exception as error:
+                future.set_exception(error)
+
+    def _take(self, runner: Runner, word: Word) -> None:
+        job = runner.job
+        if word.kind in ("progress", "done") and word.content:
+            if job.kind == "stream" and not runner.progress:  # by which a restart knows that it had begun
+                self.store.update(job.id, report=word.content)
+            self.frames += max(word.content["frames"] - runner.progress.get("frames", 0), 0)
+            runner.progress = word.content
+        if word.kind == "planned":
+            runner.is_large = word.content["is_large"]
+            self.store.update(job.id, **word.content)
+        elif word.kind == "too large":
+            self._release(runner, "queued", attempts=job.attempts, started=job.started)
+        elif word.kind != "progress" and runner.deadline:
+            self._release(runner, "queued" if self._is_ending else "cancelled")
+        elif word.kind == "done":
+            self._release(runner, "done", report=word.content)
+        elif word.kind == "failed":
+            self._release(runner, "failed", error=word.content)
+
+    def _stop(self, runner: Runner, state: State) -> None:
+        runner.is_reusable = False
+        self._release(runner, state)
+
+    def _release(self, runner: Runner, state: State, **changes: Any) -> None:
+        self._meter()
+        if runner.is_reusable and len(self._idle) <= self.config.job_slots:
+            self._idle.append(runner)
+        else:
+            runner.kill()
+        self._settle(runner.job.id, state, **_usage(runner) | changes)
+        del self.busy[runner.job.id]
+
+    def _settle(self, id: str, state: State, **changes: Any) -> None:
+        """Whatever stopped a job, it is done if its output is in place."""
+        job = self.store.get(id)
+        assert job
+        if job.state == "cancelled":
+            state = "cancelled"
+        elif state != "done" and job.receipt and was_published(job):
+            state, changes = "done", changes | {"report": job.receipt["report"], "error": None}
+            discard_work(job)
+        self.store.update(id, state=state, finished=None if state == "queued" else time.time(), receipt=None, **changes)
+
+    def _meter(self) -> None:
+        """On one machine, what runs together shares its devices and its energy evenly."""
+        now, joules = time.monotonic(), self.capacity.joules()
+        seconds, self._metered = now - self._metered, now
+        for runner in self.busy.values():
+            if self.config.cluster:
+                runner.device_seconds += seconds * _used(runner)
+            else:
+                runner.device_seconds += seconds * self.capacity.most / len(self.busy)
+            if joules is not None:
+                runner.joules = (runner.joules or 0) + joules / len(self.busy)
+
+    def _tick(self) -> None:
+        if (now := time.monotonic()) - self._ticked < TICK_SECONDS:
+            return
+        self._ticked = now
+        self._meter()
+        for runner in list(self.busy.values()):
+            if runner.deadline and now > runner.deadline:
+                self._stop(runner, "queued" if self._is_ending else "cancelled")
+            elif now - self._saved > SAVING_SECONDS:
+                self.store.update(runner.job.id, **_usage(runner))
+        self._saved = now if now - self._saved > SAVING_SECONDS else self._saved
+        self.capacity.request(*self._share_out(), self.store.count("job", "queued"))
+
+    def _share_out(self) -> tuple[list[int], list[int]]:
+        """Returns the devices that each stream and each job could use."""
+        streams, jobs = ([_wanted(each) for each in self._running(kind)] for kind in ("stream", "job"))
+        for runner, own in zip(self._running("stream"), streams):
+            runner.allowance.value = max(self.capacity.most - sum(streams) + own, 1)
+        for runner, share in zip(self._running("job"), shares.allowances(streams, jobs, self.capacity.most)):
+            runner.allowance.value = share
+        return streams, jobs
+
+    def _wind_down(self) -> None:
+        for runner in self._running("job"):
+            self._stop(runner, "queued")
+        for runner in self._running("stream"):
+            runner.ask_to_end(ENDING_SECONDS)
+        self._is_ending = True
+        while self.busy:
+            self._listen()
+            self._tick()
+        for runner in self._idle:
+            runner.kill()
+
+
+def _used(runner: Runner) -> float:
+    return runner.progress["device_seconds"] / runner.progress["seconds"] if runner.progress.get("seconds") else 1
+
+
+def _wanted(runner: Runner) -> int:
+    return runner.progress.get("devices_wanted") or max(round(_used(runner)), 1)
+
+
+def _usage(runner: Runner) -> dict[str, Any]:
+    last = {"report": runner.progress} if runner.job.kind == "stream" and runner.progress else {}
+    return {"device_seconds": runner.device_seconds, "joules": runner.joules, **last}

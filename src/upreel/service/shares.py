@@ -1,0 +1,18 @@
+"""How many devices the work asks of a cluster, and how they are shared out."""
+
+from collections.abc import Sequence
+
+
+def demand(streams: Sequence[int], jobs: Sequence[int], queued: int, least: int, most: int) -> int:
+    """Each running stream and job gives what it could use. A queued one counts as one until it is planned."""
+    return min(max(sum(streams) + sum(jobs) + queued, least), most)
+
+
+def allowances(streams: Sequence[int], jobs: Sequence[int], devices: int) -> list[int]:
+    """Streams come first. Jobs share the rest evenly, and what one cannot use goes to the others. Each has one."""
+    left, shares = devices - sum(streams), [1] * len(jobs)
+    for rank, index in enumerate(sorted(range(len(jobs)), key=jobs.__getitem__)):
+        even = left // (len(jobs) - rank)
+        shares[index] = max(even if rank == len(jobs) - 1 else min(jobs[index], even), 1)
+        left -= shares[index]
+    return shares

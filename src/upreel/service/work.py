@@ -1,0 +1,152 @@
+"""What happens inside a runner's process: one job or stream at a time, with word of it sent back."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from upreel.cluster.connection import connected, machines_for
+from upreel.errors import as_upreel_error
+from upreel.files import is_url
+from upreel.jobs.batch import made_folder, single_output
+from upreel.jobs.destination import Destination
+from upreel.jobs.job import Milestones, explained, run_job
+from upreel.jobs.laying_out import make_plan
+from upreel.jobs.overlap import in_background
+from upreel.jobs.plan import Plan
+from upreel.jobs.preview import draw_crops
+from upreel.jobs.report import Report
+from upreel.jobs.sources import opened
+from upreel.jobs.treatment import Models
+from upreel.live.options import live_settings
+from upreel.live.session import Session
+from upreel.media.location import CONFINED
+from upreel.service.config import Config
+from upreel.service.guard import Guard
+from upreel.service.receipts import stamp_of
+from upreel.service.store import Job, Store
+from upreel.settings import Settings
+
+TELLING_SECONDS = 0.5
+RETURN_SECONDS = 10**8
+SMALL_PIXELS, SMALL_MULTIPLY_ADDS = 8 * 10**9, 3 * 10**13  # about half a minute of video to 4K by `standard`
+
+
+class Order(NamedTuple):
+    job: Job
+    purpose: Literal["run", "run if small", "compare"]
+
+
+class Word(NamedTuple):
+    kind: Literal["planned", "progress", "done", "failed", "too large"]
+    content: Any = None
+
+
+class _TooLarge(Exception):
+    pass
+
+
+def comparison_path(config: Config, job: Job) -> Path:
+    return config.state_folder / "comparisons" / f"{job.id}.png"
+
+
+def serve_orders(pipe: Connection, config: Config, allowance: Any, stop: Any) -> None:
+    """`allowance` holds the devices that a job may take on a cluster, and `stop` ends a stream."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the service decides what Ctrl-C does
+    threading.Thread(target=_end_with_the_service, daemon=True).start()
+    os.environ[CONFINED] = "1"
+    with ExitStack() as stack:
+        worker = _Worker(pipe, config, allowance, stop, stack)
+        while order := pipe.recv():
+            try:
+                word = Word("done", worker.carry_out(order))
+            except _TooLarge:
+                word = Word("too large")
+            except Exception as error:
+                word = Word("failed", str(as_upreel_error(error)))
+            worker.tell(word)
+
+
+def _end_with_the_service() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)
+
+
+class _Worker(Milestones):
+    def __init__(self, pipe: Connection, config: Config, allowance: Any, stop: Any, stack: ExitStack) -> None:
+        self.pipe, self.config, self.allowance, self.stop, self.stack = pipe, config, allowance, stop, stack
+        self.store, self._telling, self._told = Store(config.state_folder), threading.Lock(), 0.0
+
+    def tell(self, word: Word) -> None:
+        with self._telling:
+            self.pipe.send(word)
+
+    def carry_out(self, order: Order) -> dict[str, Any] | None:
+        self.order, job = order, order.job
+        options = Guard(self.config).checked(job.kind, job.request)
+        source, output = options.pop("input"), options.pop("output")
+        if order.purpose == "compare":
+            self._compare(source, Settings.of(options))
+            return None
+        if self.config.cluster and not hasattr(self, "address"):  # joined once, for all of this runner's jobs
+            self.address = self.stack.enter_context(connected(self.config.cluster))
+        options |= self.config.imposed
+        if job.kind == "stream":
+            return self._stream(source, output, options)
+        settings = Settings.of(options)
+        destination = single_output(source, output, settings)
+        if output and not is_url(output):
+            made_folder(Path(output).parent)
+        with machines_for(settings) as machines:
+            machines.allowance = lambda: self.allowance.value
+            return run_job(source, destination, settings, Models(settings, machines), self._progress, self).as_dict()
+
+    def _stream(self, source: str, output: str, options: dict[str, Any]) -> dict[str, Any] | None:
+        settings, own = live_settings(options)
+        stop = threading.Event()
+        in_background(self.stop.poll, None).add_done_callback(lambda _: stop.set())
+        if self.order.job.report:  # it had begun, so its source being away now is only a drop
+            own = replace(own, append=True, wait=RETURN_SECONDS if own.give_up is None else own.give_up)
+        session = Session(source, output, settings, own, stop)
+        with machines_for(settings) as machines:
+            machines.allowance = lambda: self.allowance.value
+            report = session.run(Models(settings, machines), lambda each: self.tell(Word("progress", each.as_dict())))
+        return report.as_dict() if report else None
+
+    def _compare(self, source: str, settings: Settings) -> None:
+        settings = replace(settings, device="auto", cluster=None, workers=None, tiles=None, stages=None)
+        (path := comparison_path(self.config, self.order.job)).parent.mkdir(exist_ok=True)
+        with explained(), opened(source, settings) as video:
+            draw_crops([make_plan(video, None, settings, Models(settings))], path, scenes=1)
+
+    def planned(self, plan: Plan, destination: Destination, report: Callable[[], Report]) -> None:
+        pixels, multiply_adds = plan.arithmetic
+        is_large = pixels > SMALL_PIXELS or multiply_adds > SMALL_MULTIPLY_ADDS
+        self._report, self._told = report, time.monotonic()
+        self._devices = plan.devices(len(plan.chunks))
+        self.tell(Word("planned", {"is_large": is_large, "output": str(destination)}))
+        if is_large and self.order.purpose == "run if small":
+            raise _TooLarge
+
+    def _progress(self, done: int, total: int | None, saved: int) -> None:
+        if time.monotonic() - self._told > TELLING_SECONDS:
+            self._told, report = time.monotonic(), self._report()
+            fps, left = (done - saved) / report.seconds, max((total or 0) - done, 0)
+            progress: dict[str, Any] = {"frames": done, "frames_in_all": total, "fps": round(fps, 2)}
+            progress["seconds_left"] = round(left / fps, 1) if fps else None
+            progress["devices_wanted"] = max(round(self._devices * left / (total or 1)), 1)
+            self.tell(Word("progress", report.as_dict() | progress))
+
+    def publishing(self, made: Path | None) -> None:
+        self.store.update(
+            self.order.job.id, receipt={"stamp": made and stamp_of(made), "report": self._report().as_dict()}
+        )

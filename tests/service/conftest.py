@@ -1,0 +1,31 @@
+import pytest
+
+from tests import clips
+from tests.networks import compact
+from tests.services import Service
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    allowed = "--allow-encoder-option", "g", "--allow-url", "udp://127.0.0.1:9", "--price", 3600
+    with Service(tmp_path_factory.mktemp("service"), *allowed) as service:
+        clips.simple(service.root / "in.mp4")
+        yield service
+
+
+@pytest.fixture
+def slow_job():
+    """Gives the options of a job of several seconds, in many chunks."""
+
+    def make(root):
+        clips.simple(root / "slow.mp4", 8, "-g 12", "192x128")
+        (root / "slow.onnx").write_bytes(compact(64, depth=16).SerializeToString())
+        return {"scale": 2, "codec": "ffv1", "chunk_seconds": 0.5, "model": "slow.onnx"}
+
+    return make
+
+
+@pytest.fixture
+def film():
+    """Gives the name of a source that is too long to count as small, or to finish in a test."""
+    return lambda root: clips.ffmpeg(f"{clips.pattern(600, size='32x18')} -preset ultrafast", root / "film.mp4").name

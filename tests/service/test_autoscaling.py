@@ -1,0 +1,42 @@
+"""Ray's real autoscaler, with nodes that are processes on this machine."""
+
+from pathlib import Path
+
+import pytest
+
+import upreel
+from tests import clips
+from tests.servers import eventually
+from tests.services import Service, autoscaled_ray
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+
+def test_nodes_come_for_files_and_for_streams_and_go_again(film):
+    with autoscaled_ray(4) as address, Service(Path.cwd(), "--cluster", address, "--max-devices", 3) as service:
+        counts = []
+
+        def nodes():
+            counts.append(len(service.get("/v1/status")["nodes"]))
+            return counts[-1]
+
+        options = {"scale": 2, "codec": "ffv1", "chunk_seconds": 0.5}
+        upreel.upscale(clips.simple(service.root / "in.mp4", 2, "-g 12"), "right.mkv", **options)
+        assert nodes() == 0
+        jobs = [service.submit("in.mp4", f"{number}.mkv", **options) for number in range(5)]
+        eventually(lambda: nodes() == 3, 120)
+        for number, job in enumerate(jobs):
+            assert service.done(job, 180)["attempts"] == 1
+            assert clips.frames(service.root / f"{number}.mkv") == clips.frames("right.mkv")
+        eventually(lambda: not nodes(), 120)
+
+        source = film(service.root)
+        streams = [service.submit(source, f"live{number}.m3u8", "streams", scale=2) for number in range(3)]
+        eventually(
+            lambda: all((service.get(each)["progress"] or {}).get("model_now") == "standard" for each in streams), 180
+        )
+        assert nodes() == 3
+        for each in streams:
+            service.call("DELETE", each)
+        eventually(lambda: not nodes(), 120)
+        assert max(counts) == 3 and not any(service.get(each)["report"]["frames_dropped"] for each in streams)
