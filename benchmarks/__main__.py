@@ -2,20 +2,22 @@
 
 import argparse
 
-from benchmarks import encoders, quality, scaling, speed
+from benchmarks import cluster, deliverables, encoders, family, quality, scaling, service, speed, streams, sweep
 
 BENCHMARKS = {
     each.__name__: each
     for each in (
-        *(speed.standard, speed.kernel, speed.encoded, speed.outside),
-        *(scaling.chunks, scaling.limits, quality.models, quality.passes, encoders.encoders),
+        *(speed.standard, speed.kernel, speed.encoded, speed.outside, scaling.chunks, scaling.limits),
+        *(quality.models, quality.ratios, quality.trainer, family.family, family.temporal, family.restore),
+        *(encoders.encoders, deliverables.deliverables, cluster.layouts, cluster.scale, cluster.memory),
+        *(streams.live, streams.dealt, service.service, sweep.sweep),
     )
 }
 
 parser = argparse.ArgumentParser(
     "python -m benchmarks",
     description=__doc__,
-    epilog="\n".join(f"{name:<10}{each.__doc__}" for name, each in BENCHMARKS.items()),
+    epilog="\n".join(f"{name:<14}{each.__doc__}" for name, each in BENCHMARKS.items()),
     formatter_class=argparse.RawDescriptionHelpFormatter,
 )
 parser.add_argument("names", nargs="*", metavar="NAME")

@@ -1,12 +1,16 @@
 """What the benchmarks share: their inputs, timing whole processes, and printing figures beside their targets."""
 
+import json
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from upreel.files import cache_folder
 
@@ -61,6 +65,18 @@ def run(command: Command) -> Run:
     if process.returncode:
         raise RuntimeError(f"{command} failed: {errors.decode()[-500:]}")
     return Run(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def report_of(command: Command) -> dict:
+    return json.loads(subprocess.check_output([*map(str, command), "--json"], stderr=subprocess.DEVNULL))
+
+
+def pin(pid: int, cores: list[int]) -> None:
+    """Keep a process, and all that it has started or will, on some cores."""
+    for process in (root := psutil.Process(pid), *root.children(recursive=True)):
+        with suppress(psutil.Error, OSError):
+            for thread in process.threads():
+                os.sched_setaffinity(thread.id, cores)
 
 
 def seconds_to_read(command: Command, count: int) -> float:

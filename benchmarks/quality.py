@@ -1,6 +1,7 @@
-"""PSNR-Y over Lanczos, of the built-in models and of the choice of passes."""
+"""PSNR-Y over Lanczos, of the built-in models and of the weights for each ratio."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import av
 import numpy as np
@@ -8,21 +9,21 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import upreel
-from benchmarks.harness import figure, made, material
+from benchmarks.harness import figure, made, material, scratch
 from upreel.media.frames import planes_of
-from upreel.models.catalogue import BUILT_IN
+from upreel.models.catalogue import built_in_path
 
 CLIPS = ("vid4_calendar", "vid4_walk")
-TARGETS = {"Set5": 2.5, 0: 1.7, 23: 0.95, 28: 0.5}  # of `standard`
+TARGETS = {"Set5": 2.5, "CRF 0": 1.7, "CRF 23": 0.95, "CRF 28": 0.5, "the worse clip at CRF 28": 0}  # of `standard`
 
 Pair = tuple[NDArray, NDArray]  # small and true luma
 
 
-def _psnr(result: NDArray, truth: NDArray) -> float:
+def psnr(result: NDArray, truth: NDArray) -> float:
     return 10 * np.log10(255**2 / np.mean((result.astype(float) - truth)[2:-2, 2:-2] ** 2))
 
 
-def _lumas(path: object) -> list[NDArray]:
+def lumas(path: object) -> list[NDArray]:
     with av.open(str(path)) as container:
         return [planes_of(frame)[0].copy() for frame in container.decode(video=0)]
 
@@ -37,15 +38,27 @@ def stills(name: str, ratio: float = 2) -> Iterator[Pair]:
         yield np.rint(small).clip(0, 255).astype(np.uint8), truth
 
 
-def clip(name: str, crf: int, ratio: float = 2) -> list[Pair]:
-    """Shrunk by FFmpeg's bicubic filter and encoded by x264."""
+def shrunk(name: str, crf: int, ratio: float = 2) -> Path:
+    """By FFmpeg's bicubic filter, and encoded by x264."""
     multiple = 2 * ratio.as_integer_ratio()[0]
     crop = f"crop=trunc(iw/{multiple})*{multiple}:trunc(ih/{multiple})*{multiple}:0:0"
-    truth = material("data/truth", f"{name}.mkv")
     shrink = f"{crop},scale=iw/{ratio}:ih/{ratio}:flags=bicubic"
-    small = _lumas(made(f"{name}_{ratio}_{crf}.mkv", "-i", truth, "-vf", shrink, "-c:v", "libx264", "-crf", crf))
+    arguments = "-i", material("data/truth", f"{name}.mkv"), "-vf", shrink, "-c:v", "libx264", "-crf", crf
+    return made(f"{name}_{ratio}_{crf}.mkv", *arguments)
+
+
+def clip(name: str, crf: int, ratio: float = 2) -> list[Pair]:
+    small = lumas(shrunk(name, crf, ratio))
     height, width = (round(side * ratio) for side in small[0].shape)
-    return [(each, luma[:height, :width]) for each, luma in zip(small, _lumas(truth))]
+    truths = lumas(material("data/truth", f"{name}.mkv"))
+    return [(each, luma[:height, :width]) for each, luma in zip(small, truths)]
+
+
+def trained(name: str) -> Path | None:
+    """A model that is not shipped, made by the command in docs/figures.md."""
+    if not (path := scratch(f"{name}.onnx")).exists():
+        print(f"skipped: train {path} first, as docs/figures.md says")
+    return path if path.exists() else None
 
 
 def _results(pairs: list[Pair], **options: object) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
@@ -59,44 +72,45 @@ def _results(pairs: list[Pair], **options: object) -> Iterator[tuple[NDArray, ND
 
 
 def gain(pairs: list[Pair], **options: object) -> float:
-    return float(
-        np.mean([_psnr(ours, truth) - _psnr(plain, truth) for ours, plain, truth in _results(pairs, **options)])
-    )
-
-
-def flicker(pairs: list[Pair], model: str) -> float:
-    """How much the error changes from frame to frame, against Lanczos's."""
-    ours, plain, truth = (np.array(each, float) for each in zip(*_results(pairs, model=model)))
-    return float(abs(np.diff(ours - truth, axis=0)).mean() / abs(np.diff(plain - truth, axis=0)).mean())
+    return float(np.mean([psnr(ours, truth) - psnr(plain, truth) for ours, plain, truth in _results(pairs, **options)]))
 
 
 def models(_: int) -> None:
-    """The built-in models at x2."""
-    for model in BUILT_IN:
-        targets = TARGETS if model == "standard" else {}
-        for name in ("Set5", "Set14"):
-            figure(
-                f"{model}: {name}, over Lanczos", gain(list(stills(name)), model=model), "dB", least=targets.get(name)
-            )
+    """The built-in models of single frames, at x2."""
+    found = {}
+    for model in ("standard", "fast", "quality"):
+        own = found[model] = {name: gain(list(stills(name)), model=model) for name in ("Set5", "Set14")}
         for crf in (0, 18, 23, 28):
             gains = [gain(clip(name, crf), model=model) for name in CLIPS]
-            figure(f"{model}: clips at CRF {crf}, mean over Lanczos", np.mean(gains), "dB", least=targets.get(crf))
-        figure(f"{model}: the worse clip at CRF 28", min(gains), "dB", least=0)
-        figure(
-            f"{model}: flicker at CRF 23, against Lanczos",
-            max(flicker(clip(name, 23), model) for name in CLIPS),
-            "x",
-            most=1,
-        )
+            own[f"CRF {crf}"] = float(np.mean(gains))
+        for name, value in (own | {"the worse clip at CRF 28": min(gains)}).items():
+            figure(
+                f"{model}: {name}, over Lanczos", value, "dB", least=TARGETS.get(name) if model == "standard" else None
+            )
+    for name, usual in found["standard"].items():
+        is_clean = name in ("Set5", "Set14", "CRF 0")
+        figure(f"quality over standard: {name}", found["quality"][name] - usual, "dB", least=0.3 * is_clean)
+    share = min(found["fast"][name] / usual for name, usual in found["standard"].items())
+    figure("fast's least share of standard's gain", 100 * share, "%", least=66.7)
 
 
-def passes(_: int) -> None:
-    """One pass of `standard` against two, at the ratios that lead to 4K and 8K."""
-    for ratio in (3, 3.75, 4, 4.5, 6):
+def ratios(_: int) -> None:
+    """The x3 and x4 weights against one and two passes of x2, at the ratios that lead to 4K and 8K."""
+    twice = built_in_path("standard")  # as a file, it stands for no other
+    ways = {"x2": {"model": twice}, "x2 twice": {"model": twice, "passes": 2}}
+    ways |= {"x3": {"model": "standard_x3"}, "x4": {"model": "standard_x4"}}
+    for ratio in (2.25, 2.5, 3, 3.5, 4, 4.5, 6):
         pairs = {
             "Set14": list(stills("Set14", ratio)),
             "clips at CRF 18": [pair for name in CLIPS for pair in clip(name, 18, ratio)[::4]],
         }
         for name, each in pairs.items():
-            for count in (1, 2):
-                figure(f"x{ratio}, {name}: {count} of standard, over Lanczos", gain(each, passes=count), "dB")
+            for way, options in ways.items():
+                figure(f"x{ratio}, {name}: {way}, over Lanczos", gain(each, **options), "dB")
+
+
+def trainer(_: int) -> None:
+    """The 4 x 16 shape on bicubic pairs alone, whose published figure is 37.33 dB."""
+    if model := trained("clean"):
+        scores = [psnr(ours, truth) for ours, _, truth in _results(list(stills("Set5")), model=model)]
+        figure("Set5, in int8", np.mean(scores), "dB", least=37.2)

@@ -44,7 +44,7 @@ def standard(repeats: int) -> None:
     figure("upreel --help", medians({"help": [*UPREEL, "--help"]}, 9)["help"].seconds, "s", most=0.3)
 
 
-def _instruction_peak() -> float:
+def instruction_peak() -> float:
     """GMAC/s of the multiply-add that the kernel is made of, with nothing else in the loop."""
     isa, rounds, chains = host_isa(), 50_000_000, 12
     e = Emitter(isa, "entry")
@@ -78,7 +78,7 @@ def kernel(_: int) -> None:
     engine = NativeEngine(Program.between([source], [layers.Pack((result,), result.size, 8)]))
     plane = np.random.default_rng(0).integers(0, 256, source.size, np.uint8)
     outputs = engine(plane)
-    rate, peak = engine.program.multiply_adds / _best(lambda: engine.run([plane], outputs)) / 1e9, _instruction_peak()
+    rate, peak = engine.program.multiply_adds / _best(lambda: engine.run([plane], outputs)) / 1e9, instruction_peak()
     figure(f"int8 instruction peak ({host_isa().name})", peak, "GMAC/s")
     figure("int8 network", rate, "GMAC/s")
     figure("share of the peak", 100 * rate / peak, "%", least=70)

@@ -127,12 +127,12 @@ def s3_bucket(folder):
 
 
 @contextmanager
-def media_server(folder, ports=None):
+def media_server(folder, ports=None, remuxes=True):
     """MediaMTX. Gives its ports by protocol, with which it can be started again."""
     ports = ports or {name: free_port() for name in ("rtmp", "rtsp", "hls")}
     settings = {f"{name}Address": f"127.0.0.1:{port}" for name, port in ports.items()}
     settings |= {"webrtc": False, "srt": False, "rtspTransports": ["tcp"], "hlsVariant": "mpegts"}
-    settings |= {"hlsAlwaysRemux": True, "paths": {"all_others": {}}}
+    settings |= {"hlsAlwaysRemux": remuxes, "paths": {"all_others": {}}}
     (path := Path(folder, "mediamtx.yml")).write_text(json.dumps(settings))
     with running([program("mediamtx"), path], ports["rtmp"], cwd=folder):
         yield ports

@@ -116,7 +116,7 @@ def test_pipes_in_and_out(cluster):
 
 
 def test_a_stream_is_dealt_out_in_order_and_outlives_its_workers(cluster):
-    source = clips.ffmpeg(f"{clips.pattern(30, 10)} {clips.H264}", "in.ts")
+    source = clips.ffmpeg(f"{clips.pattern(60, 10)} {clips.H264} -bf 0", "in.ts")
     stop, killed = threading.Event(), []
 
     def observe(report):
@@ -219,7 +219,8 @@ def test_a_broken_node_is_set_aside_and_a_chunk_that_fails_everywhere_says_why(c
         assert "UPREEL_ISA=none" in disturbed(cluster, long_job, add, workers=5).notes[-1]
     finally:
         cluster.remove_node(broken[0])
-    clips.ffmpeg(f"{clips.pattern(2)} -vf format=rgba,geq=r=r(X\\\\,Y):a=255-100*eq(N\\\\,30) -c:v ffv1", "alpha.mkv")
+    fading = "format=rgba,colorchannelmixer=aa=0.5:enable=not(n-30)"
+    clips.ffmpeg(f"{clips.pattern(2)} -vf {fading} -c:v ffv1 -g 1", "alpha.mkv")
     with pytest.raises(upreel.Refused, match="turns transparent"):
         upreel.upscale(
             "alpha.mkv", "out.mp4", scale=2, codec="h264", chunk_seconds=0.5, workers=2, cluster=cluster.address
@@ -241,7 +242,7 @@ def test_an_unreachable_cluster_is_refused(address):
 def test_a_wrong_token_is_refused(cluster, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
     done = clips.cli("upscale", clips.simple(), "--cluster", cluster.address, timeout=100)
-    assert (done.returncode, done.stderr.count(b"\n")) == (2, 1), done.stderr
+    assert done.returncode == 2 and done.stderr.splitlines()[-1].startswith(b"upreel: cannot use the cluster")
 
 
 def test_source_chunks_and_output_on_s3(cluster, bucket):

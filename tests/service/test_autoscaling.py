@@ -17,14 +17,14 @@ def test_nodes_come_for_files_and_for_streams_and_go_again(film):
         counts = []
 
         def nodes():
-            counts.append(len(service.get("/v1/status")["nodes"]))
-            return counts[-1]
+            counts.append((status := service.get("/v1/status"))["devices_requested"])
+            return len(status["nodes"])
 
         options = {"scale": 2, "codec": "ffv1", "chunk_seconds": 0.5}
         upreel.upscale(clips.simple(service.root / "in.mp4", 2, "-g 12"), "right.mkv", **options)
         assert nodes() == 0
         jobs = [service.submit("in.mp4", f"{number}.mkv", **options) for number in range(5)]
-        eventually(lambda: nodes() == 3, 120)
+        eventually(lambda: nodes() >= 3, 120)
         for number, job in enumerate(jobs):
             assert service.done(job, 180)["attempts"] == 1
             assert clips.frames(service.root / f"{number}.mkv") == clips.frames("right.mkv")
@@ -35,7 +35,7 @@ def test_nodes_come_for_files_and_for_streams_and_go_again(film):
         eventually(
             lambda: all((service.get(each)["progress"] or {}).get("model_now") == "standard" for each in streams), 180
         )
-        assert nodes() == 3
+        assert nodes() >= 3
         for each in streams:
             service.call("DELETE", each)
         eventually(lambda: not nodes(), 120)

@@ -74,8 +74,6 @@ def connected(address: str, least_cores: int = 1) -> Iterator[str]:
             environment = private_environment(home)
             cores = max(usable_cores(), least_cores)  # a layout that the user names may share cores
             options |= {"num_cpus": cores, "num_gpus": gpu_count(), "include_dashboard": False, "_temp_dir": str(home)}
-        elif "RAY_BACKEND_LOG_LEVEL" not in os.environ:  # or Ray's C++ writes beside Upreel's one line
-            environment |= {"RAY_BACKEND_LOG_LEVEL": "fatal"}
         stack.enter_context(mock.patch.dict(os.environ, environment))
         ray = import_extra("ray", "cluster", "--cluster")
         stack.callback(ray.shutdown)

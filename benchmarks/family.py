@@ -1,0 +1,173 @@
+"""The built-in models beside Lanczos and community models, on moving pictures."""
+
+import time
+from collections.abc import Sequence
+from itertools import cycle, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+import upreel
+from benchmarks.harness import figure, live_action, made, material, scratch
+from benchmarks.quality import CLIPS, lumas, psnr, shrunk, trained
+from benchmarks.speed import instruction_peak
+from upreel.engines.devices import usable_cores
+from upreel.media.formats import Colour, PictureFormat
+from upreel.media.frames import new_frame, planes_of
+from upreel.media.metrics import score
+from upreel.media.picture import Picture
+from upreel.training.front import Point, draw
+
+COMMUNITY = {
+    "SPAN (Nomos)": "2xNomosUni_span_multijpg_fp32_opset17.onnx",
+    "SPAN (original)": "hongyuanyu_span_ch48_x2_fp32_op17.onnx",
+    "SPAN (JaNai)": "2x_AnimeJaNai_HD_V3.1_Performance_SPANF3_b5f48_unshuffle_fp16.onnx",
+    "Compact": "RealESRGANv2-animevideo-xsx2.onnx",
+    "SuperUltraCompact": "2x_AnimeJaNai_HD_V3_SuperUltraCompact.onnx",
+}
+TEACHER = "xinntao_realesrV3_general_x4_fp16_op14.onnx"
+WORN = {"city_720x405.mpg": 3, "friday_480p_bw.mp4": 2, "tears_of_steel_800x332.webm": 2}  # with where to start
+REFERENCE_PEAK = 532  # GMAC/s of int8 on one core, at which `fast` is to reach 60 fps
+
+Frames = Sequence[av.VideoFrame]
+
+
+class Marks(NamedTuple):
+    psnr: float
+    vmaf: float
+    flicker: float  # the mean change of the error from frame to frame, in 8-bit levels
+
+
+def _frames(path: Path, count: int | None = None) -> list[av.VideoFrame]:
+    with av.open(str(path)) as container:
+        return list(islice(container.decode(video=0), count))
+
+
+def _enlarged(frames: Frames, model: object, scale: int = 2, **options: object) -> list[NDArray]:
+    """Luma. No model is Lanczos."""
+    if model is None:
+        large = (each.reformat(each.width * scale, each.height * scale, interpolation="LANCZOS") for each in frames)
+    else:
+        large = upreel.Upscaler(model, scale=scale, **options).stream(frames)
+    return [planes_of(frame)[0].copy() for frame in large]
+
+
+def _picture(luma: NDArray) -> Picture:
+    frame = new_frame(layout := PictureFormat(luma.shape[1], len(luma), "yuv", 8, Colour(), (2, 2)))
+    for plane, values in zip(planes_of(frame), (luma, 128, 128)):
+        plane[...] = values
+    return Picture(frame, layout)
+
+
+def _marks(results: list[NDArray], truths: list[NDArray]) -> Marks:
+    truths = [truth[: len(results[0]), : results[0].shape[1]] for truth in truths]
+    vmaf = score(map(_picture, truths), map(_picture, results), usable_cores()).vmaf
+    flicker = abs(np.diff(np.array(results, np.int16) - truths, axis=0)).mean()
+    return Marks(np.mean(list(map(psnr, results, truths))), vmaf, flicker)
+
+
+def _on_clips(model: object, crf: int) -> Marks:
+    pairs = ((_frames(shrunk(name, crf)), lumas(material("data/truth", f"{name}.mkv"))) for name in CLIPS)
+    return Marks(*np.mean([_marks(_enlarged(small, model), truths) for small, truths in pairs], axis=0))
+
+
+def _fps(frames: Frames, model: object, seconds: float = 2, scale: int = 2) -> float:
+    """In memory, chroma included, once the kernels are compiled."""
+    options = {"model": model} if model else {"model": "fast", "strength": 0}
+    stream = upreel.Upscaler(**options, scale=scale).stream(cycle(frames))
+    list(islice(stream, 2 * usable_cores()))
+    began, count = time.perf_counter(), 0
+    while time.perf_counter() - began < seconds:
+        count += sum(1 for _ in islice(stream, usable_cores()))
+    return count / (time.perf_counter() - began)
+
+
+def family(_: int) -> None:
+    """Quality against speed at x2, drawn as family.png in the benchmarks' cache folder."""
+    models = {"Lanczos": None, **{name: name for name in ("fast", "standard", "temporal", "quality")}}
+    models |= {name: material("data/models", file) for name, file in COMMUNITY.items()}
+    frames, panels, found = _frames(live_action(540, 48)), dict[str, list[Point]](), {}
+    for name, model in models.items():
+        figure(f"{name}: 540p to 1080p", fps := _fps(frames, model), "fps")
+        for kind, crf in {"clean": 0, "CRF 23": 23}.items():
+            found[name] = fps, (marks := _on_clips(model, crf))
+            for measure, value in zip(("PSNR-Y, dB", "VMAF", "flicker, levels, negated"), (*marks[:2], -marks.flicker)):
+                figure(f"  {kind}: {measure}", value)
+                panels.setdefault(f"{kind}: {measure}", []).append(Point(name, fps, value))
+    ordered = dict(sorted(panels.items(), key=lambda panel: list(panels).index(panel[0]) % 3))
+    draw(ordered, "fps in memory, 540p to 1080p", scratch("family.png"))
+    fps, marks = found["quality"]
+    for measure in ("psnr", "vmaf"):
+        ahead = sum(
+            found[name][0] > fps and getattr(found[name][1], measure) > getattr(marks, measure) for name in COMMUNITY
+        )
+        figure(f"community models faster than quality, with a higher {measure} at CRF 23", ahead, most=0)
+    wanted = 60 * instruction_peak() / REFERENCE_PEAK
+    figure(
+        "fast, 1080p to 4K in memory", _fps(_frames(live_action(1080, 12)), "fast", 4), "fps", least=round(wanted, 1)
+    )
+
+
+def temporal(_: int) -> None:
+    """`temporal` against a network of single frames with the same width, depth and training."""
+    if not (single := trained("single")):
+        return
+    for crf in (0, 18, 23, 28):
+        ours, theirs = (_on_clips(model, crf) for model in ("temporal", single))
+        figure(f"CRF {crf}: over the single-frame network", ours.psnr - theirs.psnr, "dB", least=0.2)
+        figure("  flicker against it", ours.flicker / theirs.flicker, "x", most=1)
+    small = [_frames(shrunk(name, 18)) for name in CLIPS]
+    truths = [lumas(material("data/truth", f"{name}.mkv")) for name in CLIPS]
+    height, width = (min(getattr(each[0], side) for each in small) for side in ("height", "width"))
+    orders = {
+        "a cut every four frames": [(index // 4 % 2, index) for index in range(min(map(len, small)))],
+        "motion five times as fast": [(1, index) for index in range(0, len(small[1]), 5)],
+    }
+    for name, order in orders.items():
+        frames = [_picture(planes_of(small[clip][index])[0][:height, :width]).frame for clip, index in order]
+        right = [truths[clip][index][: 2 * height, : 2 * width] for clip, index in order]
+        ours, theirs = (np.array(list(map(psnr, _enlarged(frames, model), right))) for model in ("temporal", single))
+        figure(f"{name}: the worst frame, over it", (ours - theirs).min(), "dB", least=-0.2)
+
+
+def restore(_: int) -> None:
+    """`restore` against Lanczos and its training target, which is its teacher at strength 0.65."""
+    teacher = material("data/models", TEACHER)
+    for name, start in WORN.items():
+        frames = _frames(
+            made(
+                f"worn_{name}.y4m",
+                "-ss",
+                start,
+                "-i",
+                material("data/clips", name),
+                "-frames:v",
+                6,
+                "-vf",
+                "crop=trunc(iw/2)*2:trunc(ih/2)*2",
+            )
+        )
+        plain, ours = (np.float32(_enlarged(frames, model, 4)) for model in (None, "restore"))
+        target = np.float32(_enlarged(frames, teacher, 4, strength=0.65))
+        share = 1 - np.square(ours - target).mean() / np.square(plain - target).mean()
+        figure(f"{name[:14]}: of the way from Lanczos to its target", 100 * share, "%", least=50)
+        change = {
+            key: abs(np.diff(each, axis=0)).mean()
+            for key, each in {"ours": ours, "plain": plain, "target": target}.items()
+        }
+        figure("  change between frames, against Lanczos's", change["ours"] / change["plain"], "x")
+        figure("  the same of its target", change["target"] / change["plain"], "x")
+    ours, theirs = (_fps(frames, model, scale=4) for model in ("restore", teacher))
+    figure("800x332 to x4 in memory", ours, "fps")
+    figure("  against its teacher on Upreel's engine", ours / theirs, "x", least=8)
+    for name in CLIPS:
+        truth = material("data/truth", f"{name}.mkv")
+        wear = "crop=trunc(iw/8)*8:trunc(ih/8)*8:0:0,gblur=sigma=1.5,scale=iw/4:ih/4,noise=alls=5:allf=t"
+        frames = _frames(made(f"worn_{name}.mkv", "-i", truth, "-vf", wear, "-c:v", "mpeg2video", "-q:v", 5))
+        plain, ours = (_marks(_enlarged(frames, model, 4), lumas(truth)) for model in (None, "restore"))
+        figure(f"{name}, worn, x4: VMAF over Lanczos's {plain.vmaf:.1f}", ours.vmaf - plain.vmaf, least=0)
+        figure("  PSNR-Y over Lanczos", ours.psnr - plain.psnr, "dB")
+        figure("  flicker against Lanczos", ours.flicker / plain.flicker, "x", most=1)

@@ -1,0 +1,82 @@
+"""The service under load and under kills."""
+
+import shutil
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from benchmarks.harness import UPREEL, figure, live_action, made, run
+from tests.servers import eventually
+from tests.services import Service
+from upreel.service.client import Unreachable
+
+CLIENTS = 20
+
+
+def _submit_surely(service: Service, number: int) -> str:
+    request = {"input": "tiny.mp4", "output": f"out/{number}.mp4", "scale": 2}
+    while True:
+        try:
+            return service.call("POST", "/v1/jobs", request, str(number))["id"]
+        except Unreachable:
+            time.sleep(0.1)
+
+
+def _through_kills(service: Service, count: int) -> None:
+    """Outputs are never overwritten, so a job that was finished twice would fail."""
+    began = time.perf_counter()
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        ids = pool.map(lambda number: _submit_surely(service, number), range(count))
+        for state, reached in (("queued", count // 2), ("done", count // 4), ("done", count * 3 // 4)):
+            eventually(lambda state=state, reached=reached: service.get("/v1/status")["jobs"][state] >= reached, 900)
+            service.crash()
+            service.__enter__()
+        ids = set(ids)
+    jobs = eventually(
+        lambda: (now := service.get("/v1/status")["jobs"]) and not now["queued"] + now["running"] and now, 900
+    )
+    counts = len(ids), jobs["done"], len(list((service.root / "out").iterdir()))
+    figure(
+        f"of {count} jobs across three kills: lost, doubled or failed",
+        sum(abs(each - count) for each in counts) + jobs["failed"],
+        most=0,
+    )
+    figure("  jobs a second", count / (time.perf_counter() - began))
+
+
+def _against_the_command(service: Service, repeats: int) -> None:
+    shutil.copy(live_action(1080, 150), source := service.root / "clip.mp4")
+    ratios = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        service.done(service.submit("clip.mp4", overwrite=True))
+        seconds = time.perf_counter() - began
+        ratios.append(seconds / run([*UPREEL, "upscale", source, "--overwrite"]).seconds)
+    figure("five seconds of 1080p to 4K, against the command's time", np.median(ratios), "x", most=1.05)
+
+
+def _status_calls(service: Service, queued: int) -> None:
+    shutil.copy(live_action(360, 1200), service.root / "film.mp4")
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        jobs = list(pool.map(lambda number: service.submit("film.mp4", f"film/{number}.mp4"), range(queued + 1)))
+    for name, paths in {"a job": jobs[::10], "the whole queue": ["/v1/status"] * 500}.items():
+        times = []
+        for path in paths:
+            began = time.perf_counter()
+            service.get(path)
+            times.append(1000 * (time.perf_counter() - began))
+        figure(
+            f"the status of {name}, with {queued} queued and one running: p99", np.quantile(times, 0.99), "ms", most=50
+        )
+
+
+def service(repeats: int) -> None:
+    """1,000 small jobs from 20 clients, a job beside the command, and status calls."""
+    tiny = made("tiny.mp4", "-f", "lavfi", "-i", "testsrc2=s=96x64:r=24:d=0.5")
+    with tempfile.TemporaryDirectory() as folder, Service(folder) as own:
+        shutil.copy(tiny, own.root)
+        _through_kills(own, 1000)
+        _against_the_command(own, repeats)
+        _status_calls(own, 10_000)
