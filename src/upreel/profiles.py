@@ -36,6 +36,8 @@ def read_profile(reference: str) -> dict[str, Any]:
         raise Refused(f"{path} has the profiles {', '.join(tables) or '(none)'}: name one, as in {path}:NAME")
     options = {key: value for key, value in document.items() if key not in tables}
     options |= _named_as_options(tables[name] if name else next(iter(tables.values()), {}))
+    if not options:
+        raise Refused(f"the profile {reference} is empty")
     for key in NAMING_FILES:  # a file beside the profile is found from any folder
         if isinstance(options.get(key), str) and (path.parent / options[key]).is_file():
             options[key] = str(path.parent / options[key])

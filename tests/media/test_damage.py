@@ -43,3 +43,10 @@ def test_much_damage_fails_and_is_then_accepted_without_redoing_the_work():
         upreel.upscale("in.mkv", "out.mp4", scale=2)
     assert not Path("out.mp4").exists()
     assert upreel.upscale("in.mkv", "out.mp4", scale=2, salvage=True).chunks_reused == 1
+
+
+def test_y4m_that_ends_inside_a_frame_is_cut_short():
+    Path("in.y4m").write_bytes(clips.ffmpeg(f"{clips.pattern()} -f yuv4mpegpipe")[:-100])
+    with pytest.raises(upreel.Refused, match="cut short"):
+        upreel.upscale("in.y4m", "out.mp4", scale=2)
+    assert upreel.upscale("in.y4m", "out.mp4", scale=2, salvage=True).frames == 23

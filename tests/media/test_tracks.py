@@ -157,3 +157,18 @@ def test_any_file_name_works(name):
     clips.simple(seconds=0.2).rename(name)
     assert Path(upreel.upscale(name, scale=2).output).name == name.replace(".mp4", "_x2.mp4")
     assert len(clips.listing()) == 2
+
+
+def test_a_track_that_starts_late_in_a_programme_stream_is_kept():
+    def part(seconds, start, tracks):
+        inputs = f"{clips.pattern(seconds, size='32x32')} {clips.tone(seconds)} -map 0" + " -map 1" * tracks
+        return clips.ffmpeg(f"{inputs} -output_ts_offset {start} -c:v mpeg2video -c:a ac3 -b:a 448k -f vob")
+
+    Path("in.vob").write_bytes(part(20, 0, 1) + part(2, 20.1, 2) + part(8, 22.2, 1))
+    assert len(clips.streams("in.vob", "audio")) == 1
+    upreel.upscale("in.vob", "out.mkv", scale=2, deinterlace="off")
+    first, second = (clips.times("out.mkv", f"a:{track}") for track in range(2))
+    stored = clips.probe("in.vob", "-analyzeduration", "100M")["streams"]
+    starts = [float(each["start_time"]) for each in stored if each["codec_type"] == "audio"]
+    assert abs(second[0] - first[0] - np.ptp(starts)) < 0.01 and len(second) > 60
+    assert clips.samples("out.mkv") == clips.samples("in.vob")

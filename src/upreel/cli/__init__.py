@@ -28,6 +28,7 @@ app.add_typer(queueing.app, name="jobs")
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a name may not fit its encoding
     try:
         status = app(standalone_mode=False)
     except (KeyboardInterrupt, typer.Abort):

@@ -20,7 +20,7 @@ from upreel.live.pacing import Pacer
 from upreel.live.sink import CLOCK, Sink
 from upreel.live.tally import LiveTally
 from upreel.live.tracks import Tracks
-from upreel.media.location import DECODER_OPTIONS, TAG_ERRORS, confinement
+from upreel.media.location import DECODER_OPTIONS, TAG_ERRORS, confinement, demuxed
 from upreel.media.picture import Picture
 from upreel.media.source import OnePassSource, picture_stream
 from upreel.media.timeline import USUAL_RATES
@@ -147,7 +147,7 @@ class Feed:
         step, ends = 1 / _rate_of(picture), dict[int, float]()
         lead = None  # of the wall's clock over the feed's
         with suppress(av.FFmpegError):
-            for packet in (each for each in container.demux() if each.size):
+            for packet in demuxed(container):
                 index, arrival = packet.stream_index, time.monotonic()
                 if not self._retime(packet, ends, step, arrival):
                     continue

@@ -1,6 +1,6 @@
 """The file whose sound, subtitles and chapters go with the picture: the source itself, or another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from upreel.errors import Refused
@@ -24,7 +24,11 @@ class Companion:
     def of(cls, source: FileSource) -> "Companion":
         start = Fraction(source.first_time, source.clock)
         formats = source.codec, source.container_format
-        return cls(source.location, source.scan, source.index, source.origin, start, source.rate, formats)
+        location, scanned = source.location, source.scan
+        if scanned.has_late_tracks:
+            location = replace(location, is_searched=True)
+            scanned = scan(location, source.index)
+        return cls(location, scanned, source.index, source.origin, start, source.rate, formats)
 
     @classmethod
     def at(cls, location: Location) -> "Companion":

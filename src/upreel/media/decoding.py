@@ -5,6 +5,7 @@ import re
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -31,16 +32,25 @@ class Traits:
     is_top_field_first: bool = True  # as flagged
 
 
-def traits_of(stream: av.VideoStream, stated_aspect: Fraction | None, frame: av.VideoFrame) -> Traits:
-    """PyAV has no attribute for a frame's chroma location or field order, but the `showinfo` filter logs both."""
+@contextmanager
+def logged() -> Iterator[list[str]]:
+    """What FFmpeg says in this thread during the block, in the list once it ends."""
+    lines: list[str] = []
     with _LOG_LOCK, av.logging.Capture() as messages:
         level = av.logging.get_level()
         av.logging.set_level(av.logging.INFO)
         try:
-            deque(filtered([frame], [("showinfo", "checksum=0")], threads=1), 0)
+            yield lines
         finally:
             av.logging.set_level(level)
-    words = dict(re.findall(r"\b(cl|i):(\w+)", " ".join(text for _, _, text in messages)))
+    lines += [text for _, _, text in messages]
+
+
+def traits_of(stream: av.VideoStream, stated_aspect: Fraction | None, frame: av.VideoFrame) -> Traits:
+    """PyAV has no attribute for a frame's chroma location or field order, but the `showinfo` filter logs both."""
+    with logged() as lines:
+        deque(filtered([frame], [("showinfo", "checksum=0")], threads=1), 0)
+    words = dict(re.findall(r"\b(cl|i):(\w+)", " ".join(lines)))
     location = words.get("cl", "")
     if location not in SITINGS:
         location = "center" if stream.codec_context.name in ("vp8", "webp") else "left"

@@ -22,6 +22,7 @@ NUMBER = re.compile(r"%(0\d+)?d")
 NETWORK_TIMEOUT_SECONDS = 30
 REMOTE_BLOCK_BYTES = 4 << 20
 DECODER_OPTIONS = {"max_pixels": str((LARGEST_INPUT + 128) ** 2)}  # or a far larger picture fills memory first
+WHOLE_FILE = {"probesize": str(1 << 62), "analyzeduration": str(1 << 62), "fflags": "+nobuffer"}
 TAG_ERRORS = "surrogateescape"  # tags in old encodings are carried over byte for byte
 
 
@@ -48,13 +49,15 @@ class Location:
     options: dict[str, str] = field(default_factory=dict)
     first_number: int | None = None  # of an image sequence
     opener: Callable[[], BinaryIO] | None = None  # of a file that FFmpeg cannot reach by itself
+    is_searched: bool = False  # read to its end on opening, to find tracks that start late, as a DVD's subtitles do
 
     def open(self, accelerator: HWAccel | None = None) -> av.container.InputContainer:
         options = {**self.options, **DECODER_OPTIONS, **confinement()}  # opening decodes a frame or two
+        options |= WHOLE_FILE if self.is_searched else {}
         timeout = None if self.path or self.opener else NETWORK_TIMEOUT_SECONDS
         demuxer = None if self.first_number is None else "image2"
         try:
-            return av.open(
+            container = av.open(
                 self.opener() if self.opener else self.url,
                 "r",
                 demuxer,
@@ -63,6 +66,9 @@ class Location:
                 timeout=timeout,
                 hwaccel=accelerator,
             )
+            if self.is_searched:
+                container.seek(0, unsupported_byte_offset=True)
+            return container
         except av.InvalidDataError:
             raise Refused(f"{self.name} is not a video or a picture, or its header is missing or damaged") from None
         except av.FFmpegError as error:
@@ -71,10 +77,16 @@ class Location:
             raise Refused(f"cannot read {self.name}: {error.strerror}") from None
 
 
-def packets_of(container: av.container.InputContainer, *streams: av.stream.Stream) -> Iterator[av.Packet]:
-    """The packets that hold data, up to the end of the file or the place where it stops making sense."""
-    with suppress(av.InvalidDataError):
+def demuxed(container: av.container.InputContainer, *streams: av.stream.Stream) -> Iterator[av.Packet]:
+    """The packets that hold data."""
+    with suppress(IndexError):  # which PyAV can raise after the last, if a track has appeared since the start
         yield from (packet for packet in container.demux(*streams) if packet.size)
+
+
+def packets_of(container: av.container.InputContainer, *streams: av.stream.Stream) -> Iterator[av.Packet]:
+    """Those, up to the end of the file or the place where it stops making sense."""
+    with suppress(av.InvalidDataError):
+        yield from demuxed(container, *streams)
 
 
 def file_location(path: Path, name: str = "") -> Location:

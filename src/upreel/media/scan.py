@@ -12,7 +12,8 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.media.location import Location
+from upreel.media.decoding import logged
+from upreel.media.location import Location, demuxed
 
 MISSING = np.iinfo(np.int64).min
 LONGEST_GAP_SECONDS = 10  # in a broadcast stream, a longer one is a jump of the clock
@@ -42,6 +43,7 @@ class Scan:
     other_bytes: int  # in every other stream
     fingerprint: str
     is_cut_short: bool
+    has_late_tracks: bool  # that start too far in for opening the file to find them
 
 
 @dataclass
@@ -56,6 +58,7 @@ class _Stretch:
 
 def scan(location: Location, picture: int) -> Scan:
     rows, digest, other_bytes, is_cut_short = array("q"), hashlib.sha256(), 0, False
+    end = 0  # of the last picture's bytes
     with location.open() as container:
         may_jump = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
         bases = {stream.index: stream.time_base or Fraction(1) for stream in container.streams}
@@ -64,11 +67,12 @@ def scan(location: Location, picture: int) -> Scan:
         counts = dict.fromkeys(bases, 0)
         digest.update(container.streams[picture].codec_context.extradata or b"")
         try:
-            for number, packet in enumerate(packet for packet in container.demux() if packet.size):
+            for number, packet in enumerate(demuxed(container)):
                 index = packet.stream_index
                 if index == picture:
                     times = (MISSING if time is None else time for time in (packet.pts, packet.dts))
                     position = -1 if packet.pos is None else packet.pos
+                    end = position + packet.size
                     crc = zlib.crc32(packet)
                     rows.extend((*times, packet.duration or 0, position, crc, packet.is_keyframe, packet.is_discard))
                 else:
@@ -80,14 +84,20 @@ def scan(location: Location, picture: int) -> Scan:
         except av.InvalidDataError:
             is_cut_short = True
         if location.path and location.first_number is None:
-            is_cut_short = is_cut_short or _promised_bytes(container, location.path) > location.path.stat().st_size
+            size = location.path.stat().st_size
+            is_cut_short = is_cut_short or _promised_bytes(container, location.path) > size
+            is_cut_short |= container.format.name == "yuv4mpegpipe" and end < size
+        # PyAV lists only the tracks that were known at the start. FFmpeg's own description has them all.
+        with logged() as lines:
+            lines += container.dumps_format().splitlines()  # type: ignore[attr-defined]
+        has_late_tracks = sum(line.lstrip().startswith("Stream #") for line in lines) > len(bases)
     digest.update(rows)
     packets = np.frombuffer(rows, [(name, np.int64) for name in FIELDS])
     shifts = _shifts(stretches, picture, bases)
     ticks = np.array([round(seconds / bases[picture]) for seconds in shifts.seconds])
     firsts = [stretch.count for stretch in stretches[picture][1:]]
     picture_shifts = ticks[np.searchsorted(firsts, np.arange(len(packets)), side="right")]
-    return Scan(packets, picture_shifts, shifts, counts, other_bytes, digest.hexdigest(), is_cut_short)
+    return Scan(packets, picture_shifts, shifts, counts, other_bytes, digest.hexdigest(), is_cut_short, has_late_tracks)
 
 
 def _follow(stretches: list[_Stretch], packet: av.Packet, number: int, count: int) -> None:
