@@ -1,4 +1,4 @@
-# From the project's folder: docker build -f deploy/Dockerfile -t upreel:0.1.0 .
+# From the project's folder: docker build -f deploy/Dockerfile -t upreel:0.2.0 .
 # CUDA comes in PyTorch's wheels, and the driver from NVIDIA's container runtime.
 FROM python:3.12-slim
 

@@ -1,5 +1,5 @@
 apiVersion: v2
 name: upreel
 description: Upreel's job service on a KubeRay cluster whose GPU workers scale from zero
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

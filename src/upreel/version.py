@@ -1,3 +1,3 @@
 """The release, which saved work and cached measurements are keyed on."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -164,7 +164,7 @@ def test_a_track_that_starts_late_in_a_programme_stream_is_kept():
         inputs = f"{clips.pattern(seconds, size='32x32')} {clips.tone(seconds)} -map 0" + " -map 1" * tracks
         return clips.ffmpeg(f"{inputs} -output_ts_offset {start} -c:v mpeg2video -c:a ac3 -b:a 448k -f vob")
 
-    Path("in.vob").write_bytes(part(20, 0, 1) + part(2, 20.1, 2) + part(8, 22.2, 1))
+    Path("in.vob").write_bytes(part(20, 1, 1) + part(2, 21.1, 2) + part(8, 23.2, 1))
     assert len(clips.streams("in.vob", "audio")) == 1
     upreel.upscale("in.vob", "out.mkv", scale=2, deinterlace="off")
     first, second = (clips.times("out.mkv", f"a:{track}") for track in range(2))
