@@ -9,7 +9,14 @@ BENCHMARKS = {
     for each in (
         *(speed.standard, speed.kernel, speed.encoded, speed.outside, scaling.chunks, scaling.limits),
         *(quality.models, quality.ratios, quality.trainer, family.family, family.temporal, family.restore),
-        *(encoders.encoders, deliverables.deliverables, cluster.layouts, cluster.scale, cluster.memory),
+        *(
+            encoders.encoders,
+            deliverables.deliverables,
+            cluster.layouts,
+            cluster.planner,
+            cluster.scale,
+            cluster.memory,
+        ),
         *(streams.live, streams.dealt, service.service, sweep.sweep),
     )
 }

@@ -42,14 +42,14 @@ def _processor_seconds(cluster: Any) -> list[float]:
     return [sum(each.cpu_times()[:2]) for each in members(*cluster.worker_nodes)]
 
 
-def _warm(cluster: Any, clip: Path, **options: Any) -> tuple[float, list[float], int]:
+def _warm(cluster: Any, clip: Path, seconds: float, **options: Any) -> tuple[float, list[float], int]:
     """A job on workers that are already up: its seconds, each member's processor seconds, and the bytes sent."""
-    settings = Settings(**options, cluster=cluster.address, overwrite=True, scale=2)
+    settings = Settings(**options, cluster=cluster.address, overwrite=True, scale=2, chunk_seconds=seconds)
     with machines_for(settings) as machines:
         models, output = Models(settings, machines), Destination(scratch("out.mkv"))
-        for _ in range(2):
+        for source in (live_action(90, 240), clip):
             before, sent = _processor_seconds(cluster), psutil.net_io_counters(True)["lo"].bytes_sent
-            report = run_job(str(clip), output, settings, models, lambda *_: None)
+            report = run_job(str(source), output, settings, models, lambda *_: None)
         used = [after - first for after, first in zip(_processor_seconds(cluster), before)]
         return report.seconds, used, psutil.net_io_counters(True)["lo"].bytes_sent - sent
 
@@ -67,23 +67,29 @@ def _against_the_plan(name: str, arguments: list[object]) -> float:
 
 
 def layouts(_: int) -> None:
-    """Two one-core workers against one, and the planner's predictions of whole commands."""
-    clip, model = live_action(270, 120), material(COMPACT)
+    """Two one-core workers against one."""
+    model = material(COMPACT)
     with two_nodes() as cluster:
-        seconds = {}
-        for name, layout in LAYOUTS.items():
-            seconds[name], used, _ = _warm(
-                cluster, clip, model=model, **dict(zip(("workers", "tiles", "stages"), layout))
-            )
-            figure(f"Compact, 270p: {name}", 120 / seconds[name], "fps")
-            if name in TARGETS:
-                figure("  against one worker", seconds["one worker"] / seconds[name], "x", least=TARGETS[name])
-        figure("  the stages' difference in processor time", 100 * (max(used) / min(used) - 1), "%", most=10)
+        for height, frames in {270: 120, 1080: 16}.items():
+            seconds = {}
+            for name, (workers, tiles, stages) in LAYOUTS.items():
+                options = {"model": model, "workers": workers, "tiles": tiles, "stages": stages}
+                seconds[name], used, _ = _warm(cluster, live_action(height, frames), frames / 30 / workers, **options)
+                figure(f"Compact, {height}p: {name}", frames / seconds[name], "fps")
+                if name in TARGETS:
+                    figure("  against one worker", seconds["one worker"] / seconds[name], "x", least=TARGETS[name])
+            figure("  the stages' difference in processor time", 100 * (max(used) / min(used) - 1), "%", most=10)
         longer = live_action(540, 600)
-        *_, sent = _warm(cluster, longer, workers=2, no_shared_storage=True, crf=10)
+        *_, sent = _warm(cluster, longer, 10, workers=2, no_shared_storage=True, crf=10)
         carried = longer.stat().st_size + scratch("out.mkv").stat().st_size
         figure("with no shared storage: bytes sent, over source and output", sent / carried, "x", most=1.2)
-        for label, job in {"Compact": [clip, "--model", model], "standard": [longer]}.items():
+
+
+def planner(_: int) -> None:
+    """Its predictions of whole commands, and its choice against the layouts tried."""
+    jobs = {"Compact": [live_action(270, 120), "--model", material(COMPACT)], "standard": [live_action(540, 600)]}
+    with two_nodes() as cluster:
+        for label, job in jobs.items():
             job += ["--scale", 2]
             _against_the_plan(f"{label}, without Ray", job)
             job += ["--cluster", cluster.address]

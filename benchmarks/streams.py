@@ -147,12 +147,13 @@ def live(_: int) -> None:
 
 
 def dealt(_: int) -> None:
-    """144p30 by Compact for a minute, which is too heavy for one one-core Ray worker."""
-    with two_nodes() as cluster:
-        for workers in (1, 2):
+    """128p30 by Compact for a minute, which is too heavy for one one-core Ray worker."""
+    for workers in (2, 1):
+        with two_nodes() as cluster:
             print(f"on {workers} workers")
             report = _stream(
-                144, 30 * workers, "--model", material(COMPACT), "--cluster", cluster.address, "--workers", workers
+                128, 30 * workers, "--model", material(COMPACT), "--cluster", cluster.address, "--workers", workers
             )
             figure("  frames by the chosen model, with the workers' start", _share(report), "%")
-            figure("  steps down", report["steps_down"], most=0 if workers == 2 else None)
+            held = report["frames_in_a_row"] / 30 * (report["model_now"] == report["model"])
+            figure("  held by it without a break, up to the end", held, "s", least=45 if workers == 2 else None)

@@ -68,7 +68,7 @@ def test_help_loads_no_heavy_library():
         ("in.mp4 --pix-fmt rgb24", "cannot hold the pixel format"),
         ("in.mp4 --start 5", "select no frame"),
         ("in.mp4 --model page.onnx", "damaged"),
-        ("rtmp://127.0.0.1/live -o out.mp4", "http or https"),
+        ("rtmp://127.0.0.1/live -o out.mp4", "use upreel live"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(arguments, reason, monkeypatch, capfd):

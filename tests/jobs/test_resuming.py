@@ -47,7 +47,7 @@ PLACES = {  # with how often a run reaches each
     "upreel.jobs.journal.ChunkWriter.add": 72,
     "upreel.jobs.journal.ChunkWriter.seal": CHUNKS,
     "upreel.files.sync": CHUNKS,
-    "upreel.media.muxing._make_rising": 200,
+    "upreel.media.muxing.make_rising": 200,
     "upreel.media.muxing._verify": 1,
     "upreel.jobs.joining.move": 1,
 }

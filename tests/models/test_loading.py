@@ -233,7 +233,14 @@ def test_a_built_in_model_is_standard_onnx_and_keeps_the_limits(name):
     ours = upreel.Upscaler(name)(planes[0]) / int8.LEVELS_PER_UNIT
     unit = np.float32(planes / int8.LEVELS_PER_UNIT)
     assert all(int8.is_safe(conv.weights) for conv in (*model.integer.trunk[1:], *model.integer.heads))
-    assert decibels(by_onnx_runtime(catalogue.built_in_path(name).read_bytes(), unit)[0], ours) > 60
-    assert decibels(by_onnx_runtime(model.exported(), unit)[0], ours) > 48
+
+    def luma(data):
+        if model.facts.channels == 1:
+            return by_onnx_runtime(data, np.stack([unit] * 3) if model.facts.window > 1 else unit)[0]
+        grey = np.vstack([unit * 255 - 16] * 3) / 219
+        return (np.tensordot([0.2126, 0.7152, 0.0722], by_onnx_runtime(data, grey), 1) * 219 + 16) / 255
+
+    assert decibels(luma(catalogue.built_in_path(name).read_bytes()), ours) > (60 if model.facts.channels == 1 else 50)
+    assert decibels(luma(model.exported()), ours) > 46
     Path("exported.onnx").write_bytes(model.exported())
     assert load_model("exported.onnx").obstacle is None

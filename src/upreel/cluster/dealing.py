@@ -1,6 +1,7 @@
 """Deals single frames out to workers, for a process that decodes and encodes a stream by itself."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from itertools import count
 from queue import Empty, SimpleQueue
@@ -18,6 +19,8 @@ from upreel.models.layers import Graph
 from upreel.models.program import WHOLE, Area, Program
 from upreel.parallel.layout import Layout
 
+LATE_SECONDS = 10
+
 
 class Dealer(Rig):
     """Each frame goes to the worker that has been free longest. One that is lost is replaced, and its frame redone."""
@@ -30,13 +33,16 @@ class Dealer(Rig):
         self.groups: dict[Group, set[int]] = {}  # with the programs that each has ready
         self.programs: dict[int, object] = {}
         self._free, self._numbers, self._lock = SimpleQueue[Group | Exception](), count(), threading.Lock()
+        self._working: dict[Group, float] = {}
         self._is_closed = False
         for _ in range(layout.workers):
             self._hire()
 
     @property
     def is_ready(self) -> bool:
-        return any(group.is_joined and not group.end for group in list(self.groups))
+        """With all its workers, or with those that there are once the rest are overdue."""
+        since = [began for group, began in list(self._working.items()) if not group.end]
+        return len(since) == self.layout.workers or any(time.monotonic() - each > LATE_SECONDS for each in since)
 
     def _hire(self) -> None:
         def start() -> None:
@@ -49,6 +55,7 @@ class Dealer(Rig):
             except Exception as error:
                 self._free.put(error)
             else:
+                self._working[group] = time.monotonic()
                 for _ in range(self.calls_each):
                     self._free.put(group)
 
@@ -58,6 +65,7 @@ class Dealer(Rig):
 
     def _replace(self, group: Group) -> None:
         group.close()
+        self._working.pop(group, None)
         with self._lock:
             if self.groups.pop(group, None) is not None and not self._is_closed:
                 self._hire()

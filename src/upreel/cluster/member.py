@@ -12,6 +12,7 @@ from functools import wraps
 from itertools import count, pairwise
 from typing import Any
 
+import numpy as np
 import ray
 from numpy.typing import NDArray
 
@@ -188,6 +189,8 @@ class Member:
             rig.assemble(program),
             self.job.enter_context(ThreadPoolExecutor(rig.calls)),
         )
+        engine = self.assemblies[number].engine  # the first run compiles, which a stream's frame cannot wait for
+        self.run_frame(number, [np.zeros_like(Engine.new_tensor(engine, layer)) for layer in program.inputs])
 
     @plainly
     def run_frame(self, number: int, inputs: Sequence[NDArray]) -> list[NDArray]:

@@ -32,6 +32,7 @@ from upreel.settings import Settings
 from upreel.version import __version__
 
 USUAL_CHUNK_SECONDS, LEAST_CHUNK_SECONDS = 10, 1
+CLUSTER_CHUNKS = 16
 RUN_BYTES = 256 << 20  # of a pipe's frames in one chunk
 
 
@@ -191,6 +192,8 @@ def _chunks(source: Source, cut: Cut, settings: Settings, fields: Fields) -> tup
     seconds = settings.chunk_seconds or USUAL_CHUNK_SECONDS
     if settings.workers and settings.workers > 1 and not settings.chunk_seconds:
         seconds = max(share / math.ceil(share / seconds), LEAST_CHUNK_SECONDS)
+    elif settings.cluster and not settings.chunk_seconds:  # so that a short title is shared too
+        seconds = min(max(share / CLUSTER_CHUNKS, 2 * LEAST_CHUNK_SECONDS), seconds)
     cuts = chunk_starts(kept, np.sort(source.timeline.packet_times[source.keyframes]), seconds * source.clock)
     chunks = [Chunk(number, *span) for number, span in enumerate(pairwise([start, *cuts, stop]))]
     return chunks, seconds, max(1, round(len(kept) * fields.rate / source.rate))

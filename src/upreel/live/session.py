@@ -93,13 +93,13 @@ class Session:
         encoder, inside, end = Encoder(encoding), deque[Picture](), 0
         for each in started:
             rung, pending = self.ladder.collect(*each)
-            picture, tally.model_now = pending.picture, rung.name
+            picture = pending.picture
             inside.append(picture)
             with tally.encode.running():
                 is_keyframe = self.sink.wants_keyframe(picture)
                 for encoded in encoder.encode(pending.frame, picture.captions, is_keyframe=is_keyframe):
                     self.sink.write(encoded, inside.popleft(), encoding)
-            tally.frames_by_model[rung.name] += 1
+            tally.made(rung.name)
             tally.damaged_packets, end = tally.damaged_packets + picture.damaged, picture.time + picture.duration
             if time.monotonic() - told > REPORT_SECONDS:
                 told = time.monotonic()

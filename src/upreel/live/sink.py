@@ -1,6 +1,7 @@
 """Writes a stream to its destination, connecting again when that drops."""
 
 import errno
+import heapq
 import threading
 import time
 from collections import deque
@@ -8,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from fractions import Fraction
+from itertools import count
 from typing import NamedTuple
 
 import av
@@ -30,10 +32,12 @@ CLOCK = 90_000
 KEYFRAME_SECONDS = 2
 RETRY_SECONDS = 0.5
 LEAD = CLOCK // 20  # by which other tracks go ahead, since a muxer holds a picture until they have passed it
-MOST_HELD = 10_000  # packets of other tracks, while no picture comes
+MOST_HELD = 200_000  # packets of other tracks, while no picture comes
 
 
 class _Held(NamedTuple):
+    time: int
+    number: int
     tracks: Tracks
     place: int
     packet: av.Packet
@@ -45,7 +49,8 @@ class Sink:
     def __init__(self, address: Address, options: LiveOptions, tally: LiveTally, *, overwrite: bool) -> None:
         self.address, self.options, self.tally = address, options, tally
         self.muxer = "hls" if address.kind == "file" else "flv" if address.scheme.startswith("rtmp") else "mpegts"
-        self._held, self._lock = deque[_Held](maxlen=MOST_HELD), threading.Lock()
+        self._held, self._lock = list[_Held](), threading.Lock()
+        self._numbers = count()
         self._expected: deque[tuple[Tracks, int]] = deque()
         self._output: OutputContainer | None = None
         self._knock: Future | None = None
@@ -88,7 +93,9 @@ class Sink:
 
     def hold(self, tracks: Tracks, place: int, packet: av.Packet) -> None:
         with self._lock:
-            self._held.append(_Held(tracks, place, packet))
+            push = heapq.heappush if len(self._held) < MOST_HELD else heapq.heappushpop
+            ticks = round((packet.dts or 0) * packet.time_base * CLOCK)
+            push(self._held, _Held(ticks, next(self._numbers), tracks, place, packet))
 
     def wants_keyframe(self, picture: Picture) -> bool:
         """To be asked before each picture is encoded."""
@@ -121,14 +128,10 @@ class Sink:
             self.tally.sent(picture.arrival)
 
     def _release(self, until: float) -> list[tuple[int, av.Packet]]:
-        def is_due(held: _Held) -> bool:
-            return (held.packet.dts or 0) * held.packet.time_base * CLOCK <= until
-
-        coming = [tracks for tracks, _ in self._expected if tracks.signature != self._tracks.signature]
+        due = []
         with self._lock:
-            due = [held for held in self._held if is_due(held) and held.tracks not in coming]
-            for held in due:
-                self._held.remove(held)
+            while self._held and self._held[0].time <= until:
+                due.append(heapq.heappop(self._held))
         return [(1 + held.place, held.packet) for held in due if held.tracks.signature == self._tracks.signature]
 
     def _send(self, output: OutputContainer, packets: list[tuple[int, av.Packet]]) -> None:

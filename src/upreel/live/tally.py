@@ -31,6 +31,7 @@ class LiveReport:
     frames: int  # that were encoded
     frames_by_model: dict[str, int]
     model_now: str
+    frames_in_a_row: int  # that it has made
     frames_dropped: int  # because even plain resampling was too slow
     frames_unsent: int  # while the destination was down
     damaged_packets: int
@@ -52,6 +53,7 @@ class LiveReport:
 class LiveTally:
     frames_by_model: Counter[str] = field(default_factory=Counter)
     model_now: str = ""
+    frames_in_a_row: int = 0
     frames_dropped: int = 0
     frames_unsent: int = 0
     damaged_packets: int = 0
@@ -70,6 +72,10 @@ class LiveTally:
     def note(self, text: str) -> None:
         if text not in self.notes and len(self.notes) < MOST_NOTES:
             self.notes.append(text)
+
+    def made(self, model: str) -> None:
+        self.frames_by_model[model] += 1
+        self.model_now, self.frames_in_a_row = model, 1 + self.frames_in_a_row * (model == self.model_now)
 
     def sent(self, arrival: float) -> None:
         self._last_delay = min(round(1000 * (time.monotonic() - arrival)), LONGEST_DELAY_MS)

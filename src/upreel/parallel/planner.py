@@ -15,11 +15,11 @@ CORES_A_WORKER = 4  # the fewest that are worth an encoder of their own on one m
 SERIAL_SHARE = 0.04  # of an encoder's work, which more cores do not hasten; assumed, as only two were measured
 SPLITS = (1, 2, 4, 8)
 WORTHWHILE = 1.03  # how much faster a layout must be to displace a simpler one
-# Measured by `python -m benchmarks layouts scale`; see docs/figures.md.
-START_SECONDS = {"threads": 0.7, "workers": 3.5, "groups": 5.5}
-COORDINATOR_SECONDS = 0.002  # for each chunk
-JOIN_SPEED = 1.0e9  # bytes a second that the join copies as chunks arrive
-FINISH_SPEED = 1.0e9  # and that it indexes, reads back and syncs after the last one
+# Measured by `python -m benchmarks planner scale`; see docs/figures.md.
+START_SECONDS = {"threads": 1.0, "workers": 4.2, "groups": 7.0}
+COORDINATOR_SECONDS = 0.0014  # for each chunk
+JOIN_SPEED = 1.3e9  # bytes a second that the join copies as chunks arrive
+FINISH_SPEED = 0.5e9  # and that it indexes, reads back and syncs after the last one
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ def _on_a_cluster(wishes: Wishes, hardware: Hardware, on_gpu: bool) -> Iterator[
                 [max(sizes)] if wishes.workers else [sizes[0], *(size for size in sizes if size in (*SPLITS, most))]
             ):
                 workers = wishes.workers or max(hardware.places(cores, on_gpu=on_gpu) // (lanes * stages), 1)
-                yield Layout(min(workers, wishes.most_workers), wishes.tiles or (lanes, 1), stages, lanes, cores)
+                yield Layout(min(workers, wishes.most_workers), wishes.tiles or (1, lanes), stages, lanes, cores)
 
 
 def check_fits(layout: Layout, hardware: Hardware, *, on_gpu: bool) -> None:
