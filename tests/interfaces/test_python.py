@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from fractions import Fraction
 
 import av
@@ -39,3 +41,15 @@ def test_mistakes_are_named():
         upreel.upscale("in.mp4", chunk_second=3)
     with pytest.raises(upreel.Refused, match=r"int64 \[3, 8, 8\]"):
         upreel.Upscaler()(np.zeros((3, 8, 8), int))
+
+
+def test_upscalers_in_several_threads_of_a_new_process():
+    """They all compile the same kernels at once."""
+    code = """
+import concurrent.futures, numpy, upreel
+picture = numpy.random.default_rng(0).integers(0, 256, (64, 96), numpy.uint8)
+upscalers = [upreel.Upscaler() for _ in range(4)]
+results = concurrent.futures.ThreadPoolExecutor(4).map(lambda each: each(picture).tobytes(), upscalers * 5)
+assert len(set(results)) == 1
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

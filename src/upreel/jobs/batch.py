@@ -1,21 +1,25 @@
 """Many inputs in one run: which files they are, what their outputs are called, and what became of each."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from upreel.errors import Refused, UpreelError, as_upreel_error
 from upreel.files import is_url, path_of
 from upreel.jobs.destination import STANDARD_STREAM, Destination
-from upreel.jobs.job import Progress, run_job
+from upreel.jobs.job import Progress, planned_job
 from upreel.jobs.report import Report
 from upreel.jobs.treatment import Models
 from upreel.media.codecs import SUFFIXES
 from upreel.media.location import NUMBER, is_sequence
 from upreel.settings import Settings
 
+BRIEF_AT_ONCE = 2
 MEDIA_SUFFIXES = {
     *SUFFIXES,
     *(".3g2", ".3gp", ".asf", ".avi", ".bmp", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264", ".h265", ".hevc"),
@@ -133,14 +137,46 @@ def finished_output(stem: Path, settings: Settings) -> Path | None:
 def run_batch(
     jobs: Sequence[tuple[str, Path]], settings: Settings, models: Models, progress_of: Callable[[str], Progress]
 ) -> Iterator[Outcome]:
-    """One bad file does not stop the rest. An output only ever appears whole, so one that exists is finished."""
-    for text, stem in jobs:
-        if finished := finished_output(stem, settings):
-            yield Outcome(text, skipped_for=finished)
-            continue
+    """One bad file does not stop the rest. An output only ever appears whole, so one that exists is finished.
+
+    A brief file's planning and join leave cores idle, so it runs beside the next. Outcomes keep their order.
+    """
+    waiting: deque[Future[Outcome]] = deque()
+    with ThreadPoolExecutor(BRIEF_AT_ONCE, "file") as pool:
+        for text, stem in jobs:
+            with ExitStack() as stack:
+                is_brief, finish = _prepared(text, stem, settings, models, progress_of(text), stack)
+                while len(waiting) > (BRIEF_AT_ONCE - 1 if is_brief else 0):
+                    yield waiting.popleft().result()
+                if is_brief:
+                    waiting.append(pool.submit(_then_close, finish, stack.pop_all()))
+                else:
+                    yield finish()
+        yield from (future.result() for future in waiting)
+
+
+def _then_close(finish: Callable[[], Outcome], stack: ExitStack) -> Outcome:
+    with stack:
+        return finish()
+
+
+def _prepared(
+    text: str, stem: Path, settings: Settings, models: Models, progress: Progress, stack: ExitStack
+) -> tuple[bool, Callable[[], Outcome]]:
+    """Whether the rest is brief, and the function that does it."""
+
+    def finish() -> Outcome:
         try:
-            made_folder(stem.parent)
-            outcome = Outcome(text, report=run_job(text, stem, settings, models, progress_of(text)))
+            return Outcome(text, report=run())
         except Exception as error:
-            outcome = Outcome(text, error=as_upreel_error(error))
-        yield outcome
+            return Outcome(text, error=as_upreel_error(error))
+
+    if finished := finished_output(stem, settings):
+        return True, partial(Outcome, text, skipped_for=finished)
+    try:
+        made_folder(stem.parent)
+        plan, run = stack.enter_context(planned_job(text, stem, settings, models, progress))
+    except Exception as error:
+        return True, partial(Outcome, text, error=as_upreel_error(error))
+    is_alone = plan.hardware.is_cluster or plan.backend.engine != "native" or settings.max_memory
+    return plan.is_brief and not is_alone, finish

@@ -55,19 +55,40 @@ def run_job(
     milestones: Milestones | None = None,
 ) -> Report:
     """A `Path` as the output lacks its suffix, which is then chosen to hold everything."""
-    started = time.perf_counter()
-    named = output if isinstance(output, Destination) else None
+    with planned_job(text, output, settings, models, progress, milestones) as (_, run):
+        return run()
+
+
+@contextmanager
+def planned_job(
+    text: str,
+    output: Destination | Path,
+    settings: Settings,
+    models: Models,
+    progress: Progress,
+    milestones: Milestones | None = None,
+) -> Iterator[tuple[Plan, Callable[[], Report]]]:
+    """The plan, and the function that carries it out."""
+    started, named = time.perf_counter(), output if isinstance(output, Destination) else None
     if named:
         _check(named, text, settings)
+
+    def report() -> Report:
+        return job.report(text, time.perf_counter() - started)
+
+    def run() -> Report:
+        with explained():
+            job.run()
+        return report()
+
     with explained(), opened(text, settings) as source:
         plan = make_plan(source, named, settings, models)
         destination = named or Destination(output.with_name(output.name + plan.delivery.suffix))  # type: ignore[union-attr]
         if not named:
             _check(destination, text, settings)
         job = _Job(plan, destination, settings, models.machines, progress, milestones or Milestones())
-        job.milestones.planned(plan, destination, lambda: job.report(text, time.perf_counter() - started))
-        job.run()
-    return job.report(text, time.perf_counter() - started)
+        job.milestones.planned(plan, destination, report)
+        yield plan, run
 
 
 def _check(destination: Destination, source: str, settings: Settings) -> None:

@@ -19,7 +19,6 @@ from upreel.parallel.layout import Hardware, Layout
 from upreel.parallel.planner import Wishes, check_fits, fastest, layouts, predict
 from upreel.settings import MOST_WORKERS, Settings
 
-BRIEF_PIXELS, BRIEF_MULTIPLY_ADDS = 4 * 10**8, 4 * 10**11  # a job within both is over before measuring would pay
 PROGRAM_BYTES = 200e6  # Python and the libraries
 HEADROOM = 1.3  # of a stream's workers over real time
 MOST_DEALT = 64  # workers that one stream asks a cluster to grow by
@@ -52,11 +51,10 @@ def _laid_out(plan: Plan, settings: Settings, machines: Machines) -> Plan:
     options = candidates_for(plan, settings, plan.hardware, len(plan.chunks))
     limit = settings.memory_bytes or USABLE_MEMORY * min((node.memory for node in plan.hardware.nodes), default=1e12)
     options = [each for each in options if each is options[0] or frame_bytes(plan, each) < limit]
-    is_brief = plan.arithmetic[0] < BRIEF_PIXELS and plan.arithmetic[1] < BRIEF_MULTIPLY_ADDS
     layout, head = options[0], 0.0
     if plan.source.is_live:
         layout = _for_real_time(plan, settings, machines, options)
-    elif not is_brief and (len(options) > 1 or (plan.hardware.is_cluster and layout.stages > 1)):
+    elif not plan.is_brief and (len(options) > 1 or (plan.hardware.is_cluster and layout.stages > 1)):
         work, costs = work_of(plan), measure_costs(plan, machines)
         options = [each for each in options if each.stages < len(work.program.cuts)]
         layout = fastest([predict(work, costs, plan.hardware, each) for each in options]).layout

@@ -33,6 +33,7 @@ from upreel.version import __version__
 
 USUAL_CHUNK_SECONDS, LEAST_CHUNK_SECONDS = 10, 1
 CLUSTER_CHUNKS = 16
+BRIEF_PIXELS, BRIEF_MULTIPLY_ADDS = 4 * 10**8, 4 * 10**11
 RUN_BYTES = 256 << 20  # of a pipe's frames in one chunk
 
 
@@ -85,6 +86,12 @@ class Plan:
         assert self.treatment.model
         each = self.treatment.model.facts.multiply_adds * source.width * source.height
         return frames * target.width * target.height, frames * each
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether it is over before measuring its costs would pay."""
+        pixels, multiply_adds = self.arithmetic
+        return pixels < BRIEF_PIXELS and multiply_adds < BRIEF_MULTIPLY_ADDS
 
     @property
     def has_one_encoder(self) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import cache, lru_cache
 from typing import Literal
 
 import av
@@ -14,6 +15,7 @@ from upreel.media.formats import BT601, BT709, BT2020, FULL, LIMITED, RGB, UNSPE
 _PLANAR = re.compile(r"(yuv[aj]?4[0-4][0-4]p|gbra?p|gray)(\d+le)?")
 
 
+@cache
 def planar_name(pixel_format: str) -> str:
     """The planar, little-endian format that holds every value of another."""
     if _PLANAR.fullmatch(pixel_format):
@@ -37,6 +39,7 @@ def as_planar(frame: av.VideoFrame) -> av.VideoFrame:
     return next(filtered([frame], [("copy", "")])) if is_bottom_up else frame
 
 
+@lru_cache(64)
 def layout_of(pixel_format: str, width: int, height: int, colour: Colour) -> PictureFormat:
     layout = av.VideoFormat(planar_name(pixel_format), 16, 16)
     count = len(layout.components)
@@ -47,20 +50,22 @@ def layout_of(pixel_format: str, width: int, height: int, colour: Colour) -> Pic
 
 def format_of(frame: av.VideoFrame, location: str = "left") -> PictureFormat:
     """A frame's format. What it leaves untagged is read as players read it: BT.601 below HD, BT.709 from HD up."""
-    layout = layout_of(frame.format.name, frame.width, frame.height, Colour())
-    is_jpeg = frame.format.name.startswith("yuvj")
-    matrix, tagged_range = int(frame.colorspace), int(frame.color_range)
+    tags = frame.colorspace, frame.color_range, frame.color_primaries, frame.color_trc
+    return _format_of(frame.format.name, frame.width, frame.height, location, *map(int, tags))
+
+
+@lru_cache(64)
+def _format_of(
+    name: str, width: int, height: int, location: str, matrix: int, tagged_range: int, *tags: int
+) -> PictureFormat:
+    layout = layout_of(name, width, height, Colour())
     if layout.family == "rgb":
         matrix = RGB
     elif matrix in (RGB, UNSPECIFIED, 3):
-        is_wide = frame.color_primaries == BT2020
-        matrix = BT2020 if is_wide else BT709 if is_hd(frame.width, frame.height) else BT601
-    is_full = (
-        tagged_range == FULL or is_jpeg or layout.family == "rgb" or (layout.family == "gray" and not tagged_range)
-    )
-    primaries, transfer = (
-        UNSPECIFIED if tag in (0, 3) else int(tag) for tag in (frame.color_primaries, frame.color_trc)
-    )
+        matrix = BT2020 if tags[0] == BT2020 else BT709 if is_hd(width, height) else BT601
+    is_full = tagged_range == FULL or name.startswith("yuvj") or layout.family == "rgb"
+    is_full = is_full or (layout.family == "gray" and not tagged_range)
+    primaries, transfer = (UNSPECIFIED if tag in (0, 3) else tag for tag in tags)
     return replace(layout, colour=Colour(matrix, is_full, primaries, transfer)).sited(location)
 
 

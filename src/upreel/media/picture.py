@@ -36,6 +36,8 @@ class Orientation(NamedTuple):
         return cls(True, (b < 0, c < 0)) if abs(b) > abs(a) else cls(False, (d < 0, a < 0))
 
     def of_format(self, layout: PictureFormat) -> PictureFormat:
+        if self == (False, (False, False)):
+            return layout
         if self.is_transposed:
             turned = {"subsampling": layout.subsampling[::-1], "siting": layout.siting[::-1]}
             layout = replace(layout, width=layout.height, height=layout.width, **turned)  # type: ignore[arg-type]

@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from timeit import repeat
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from upreel.engines.base import Engine
 from upreel.engines.native.isa import Isa, host_isa
-from upreel.engines.native.kernel import aligned_zeros, compiled, compiled_runner
+from upreel.engines.native.kernel import Compiled, aligned_zeros, compiled, compiled_runner
 from upreel.engines.native.schedule import Schedule
 from upreel.engines.native.steps import step_of, storage_of
 from upreel.models.layers import Layer
@@ -32,6 +32,10 @@ class NativeEngine(Engine):
         self._idle: dict[Area, list[list[NDArray]]] = defaultdict(list)
         self._lock = threading.Lock()
 
+    @cached_property
+    def _runner(self) -> Compiled:
+        return compiled_runner(self.isa)
+
     def _shape(self, layer: Layer) -> tuple[int, ...]:
         (height, width), storage = layer.size, self.storage_of(layer)
         return layer.size if storage.depth == storage.groups == 1 else (height, storage.groups, width, storage.depth)
@@ -49,7 +53,7 @@ class NativeEngine(Engine):
         for task, table in zip(tasks, tables):
             if task.reads and not task.is_export:
                 calls = np.append(len(table) + 1, table.ctypes.data + np.arange(len(table)) * table.strides[0])
-                runs = repeat(partial(compiled_runner(self.isa).call, calls.ctypes.data, None), number=1, repeat=3)
+                runs = repeat(partial(self._runner.call, calls.ctypes.data, None), number=1, repeat=3)
                 seconds[task.tensors[0][0]] = min(runs) * task.tensors[0][0].size[0] / len(task.region[0])
         return seconds
 
@@ -80,10 +84,9 @@ class NativeEngine(Engine):
             if (array.shape, array.dtype) != expected or not array[0].flags.c_contiguous:
                 raise ValueError(f"expected contiguous rows of {expected}, not {array.shape, array.dtype}")
             externals.append((array.ctypes.data, *array.strides[:2]))
-        with self._lock:  # also keeps two threads from compiling one kernel
+        with self._lock:
             workspace = self._idle[tile].pop() if self._idle[tile] else self._new_workspace(tile)
-            runner = compiled_runner(self.isa)
         table = np.array(externals, np.int64)
         if len(workspace[0]) > 1:
-            runner.call(workspace[0].ctypes.data, table.ctypes.data)
+            self._runner.call(workspace[0].ctypes.data, table.ctypes.data)
         self._idle[tile].append(workspace)

@@ -3,8 +3,8 @@
 import ctypes
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -157,11 +157,21 @@ class Compiled:
         self.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.address)
 
 
-@cache
+_KEPT: dict[object, Compiled] = {}
+_KEEPING = threading.Lock()
+
+
+def _once(key: object, isa: Isa, module: Callable[[], ir.Module]) -> Compiled:
+    """Callers keep only the address. Under `functools.cache`, the code of a thread that lost a race would be freed."""
+    with _KEEPING:
+        if (isa, key) not in _KEPT:
+            _KEPT[isa, key] = Compiled(isa, module())
+        return _KEPT[isa, key]
+
+
 def compiled(isa: Isa, kernel: Kernel, signature: Signature) -> Compiled:
-    return Compiled(isa, kernel_module(isa, kernel, signature))
+    return _once((kernel, signature), isa, lambda: kernel_module(isa, kernel, signature))
 
 
-@cache
 def compiled_runner(isa: Isa) -> Compiled:
-    return Compiled(isa, runner_module(isa))
+    return _once("runner", isa, lambda: runner_module(isa))
