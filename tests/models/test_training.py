@@ -46,6 +46,7 @@ def test_every_degraded_picture_lines_up_with_its_truth(pictures, shape):
 SHAPES = [
     {},
     {"scale": 3},
+    {"expand": True},
     {"window": 3},
     {"unshuffle": 2},
     {"window": 3, "unshuffle": 2, "scale": 3},
@@ -57,6 +58,8 @@ SHAPES = [
 def quantised(shape, source):
     torch.manual_seed(0)
     network = Network(replace(RECIPE, depth=2, **shape))
+    for branch in network.narrowing:
+        torch.nn.init.normal_(branch, std=0.03)
     network.quantise(source)
     return network, loaded(to_onnx(network.integer_network()))
 

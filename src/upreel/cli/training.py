@@ -22,6 +22,7 @@ OPTIONS: Table = {
     "window": (int, "1|3|5", "Frames read for each frame made."),
     "unshuffle": (int, "1|2", "2 runs the network once for every four pixels."),
     "chroma": (bool, "", "Repair colour too, and not luma alone."),
+    "expand": (bool, "", "Train each inner layer with a wider linear branch, which is folded into it."),
     "init": (str, "MODEL", "Start from a built-in or trained model, and take its shape."),
     "teacher": (str, "MODEL", "Learn any model's result, instead of the sharp picture."),
     "strength": (float, "0..1", "The teacher's blend with plain resampling."),

@@ -13,6 +13,7 @@ from upreel.models.quantised import IntegerNetwork, IntegerWeights
 from upreel.training.recipe import Recipe
 
 CONTRAST = 4.0  # pictures are amplified on the way in and damped on the way out, so that activations are near one
+EXPANSION = 4  # of a re-parameterised layer's branch
 ADOPTED_PEAK = 3.0  # about what training from scratch arrives at
 
 
@@ -47,6 +48,11 @@ class Network(nn.Module):
         kernels[-1] *= 0.1
         self.kernels = nn.ParameterList(kernels)
         self.biases = nn.ParameterList(torch.full((width,), 0.05 * (index == 0)) for index in range(recipe.depth + 1))
+        branches = range(recipe.depth * recipe.expand)
+        self.widening = nn.ParameterList(
+            torch.randn(EXPANSION * width, width, 3, 3) / (3 * width**0.5) for _ in branches
+        )
+        self.narrowing = nn.ParameterList(torch.zeros(width, EXPANSION * width) for _ in branches)
         self.register_buffer("peaks", torch.ones(recipe.depth + 1, width))  # the activation that becomes 255
 
     def _by_colour(self, first: Tensor) -> Tensor:
@@ -54,6 +60,8 @@ class Network(nn.Module):
 
     def _float_layers(self) -> list[tuple[Tensor, Tensor]]:
         first, *inner, last = self.kernels
+        for index, (wide, narrow) in enumerate(zip(self.widening, self.narrowing)):
+            inner[index] = inner[index] + torch.tensordot(narrow, wide, 1)
         first = self._by_colour(first)
         kernels = [(first - first.mean((1, 3, 4), keepdim=True)).flatten(1, 2) * CONTRAST, *inner]
         flat = torch.zeros_like(kernels[0][0, :, 0, 0])

@@ -17,6 +17,7 @@ class Recipe:
     window: int = 1
     unshuffle: int = 1
     chroma: bool = False
+    expand: bool = False
     init: str | None = None
     teacher: str | None = None
     strength: float = 1.0
