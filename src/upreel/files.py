@@ -23,6 +23,8 @@ def path_of(text: str | os.PathLike[str]) -> Path:
     """For an fsspec address, such as `s3://bucket/key`, the result only acts like a `Path`."""
     if not is_url(text := os.fspath(text)):
         return Path(text)
+    if text.lower().startswith(("rtmp", "rtsp", "udp:", "srt:")):
+        raise Refused(f"{text.partition(':')[0]} is a live stream, and not a file: use upreel live")
     upath = import_extra("upath", "cluster", f"{text.partition(':')[0]} storage")
     try:
         path = upath.UPath(text, use_listings_cache=False)

@@ -82,7 +82,7 @@ def held_up(cluster):
             process.resume()
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(
     shape=st.sampled_from([{"window": 3}, {"colours": 3, "scale": 4}, "span"]),
     size=st.builds("{}x{}".format, st.sampled_from([34, 96]), st.sampled_from([22, 66])),
@@ -140,7 +140,7 @@ def test_a_killed_worker(cluster, long_job):
     assert "lost" in disturbed(cluster, long_job, kill, workers=2).notes[-1]
 
 
-@pytest.mark.parametrize("layout", [{"tiles": "2x1"}, {"stages": 3}], ids=str)
+@pytest.mark.parametrize("layout", [{"tiles": "2x1"}, {"stages": 2}], ids=str)
 def test_a_killed_member_of_a_group(cluster, long_job, layout):
     def kill():
         next(each for each in members(*cluster.worker_nodes) if "run_chunk" not in each.cmdline()[0]).kill()

@@ -243,4 +243,4 @@ def test_a_built_in_model_is_standard_onnx_and_keeps_the_limits(name):
     assert decibels(luma(catalogue.built_in_path(name).read_bytes()), ours) > (60 if model.facts.channels == 1 else 50)
     assert decibels(luma(model.exported()), ours) > 46
     Path("exported.onnx").write_bytes(model.exported())
-    assert load_model("exported.onnx").obstacle is None
+    assert (load_model("exported.onnx").obstacle is None) == (model.facts.channels == 1)

@@ -28,4 +28,10 @@ def slow_job():
 @pytest.fixture
 def film():
     """Gives the name of a source that is too long to count as small, or to finish in a test."""
-    return lambda root: clips.ffmpeg(f"{clips.pattern(600, size='32x18')} -preset ultrafast", root / "film.mp4").name
+
+    def make(root):
+        if not (root / "film.mp4").exists():
+            clips.ffmpeg(f"{clips.pattern(600, size='32x18')} -preset ultrafast", root / "film.mp4")
+        return "film.mp4"
+
+    return make

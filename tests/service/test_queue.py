@@ -107,15 +107,17 @@ def test_after_a_kill_jobs_resume_and_streams_go_on(slow_job, film):
         options = slow_job(service.root)
         clips.simple(service.root / "in.mp4")
         jobs = [service.submit("slow.mp4", "out.mkv", **options), service.submit("in.mp4", scale=2)]
-        stream = service.submit(film(service.root), "live.m3u8", "streams", scale=2)
-        eventually(lambda: list(service.root.rglob("*.chunk")) and (service.root / "live.m3u8").exists())
+        eventually(lambda: list(service.root.rglob("*.chunk")))
         left = service.crash()
         eventually(lambda: not any(map(is_alive, left)))
     with service:
-        segments = len(list(service.root.glob("*.ts")))
-        eventually(lambda: (service.root / "live.m3u8").read_text().count(".ts") > segments)
-        service.call("DELETE", stream)
         assert [service.done(each)["report"]["chunks_reused"] > 0 for each in jobs] == [True, False]
+        service.submit(film(service.root), "live.m3u8", "streams", scale=2)
+        eventually((playlist := service.root / "live.m3u8").exists)
+        service.crash()
+    with service:
+        segments = playlist.read_text().count(".ts")
+        eventually(lambda: playlist.read_text().count(".ts") > segments)
         service.process.terminate()
         assert service.process.wait(30) == 0
     upreel.upscale(service.root / "slow.mp4", "right.mkv", **options | {"model": service.root / "slow.onnx"})

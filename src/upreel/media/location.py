@@ -103,8 +103,6 @@ def locate(text: str, frame_rate: Fraction) -> Location:
     if is_url(text):
         if text.lower().startswith(("http://", "https://")):
             return Location(text, text, options={"tls_verify": "1"})
-        if text.lower().startswith(("rtmp", "rtsp", "udp:", "srt:")):
-            raise Refused(f"{text.partition(':')[0]} is a live stream, and not a file: use upreel live")
         if not (stored := path_of(text)).is_file():
             raise Refused(f"{text} does not exist")
         return Location(text, text, stored, opener=partial(_read_remote, text))
