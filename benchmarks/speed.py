@@ -94,7 +94,7 @@ def encoded(repeats: int) -> None:
 
 
 def outside(
-    repeats: int, heights: tuple[int, ...] = (540, 1080), modes: tuple[str, ...] = ("tuned", "default")
+    repeats: int, heights: tuple[int, ...] = (540, 1080), modes: tuple[str, ...] = ("tuned",)
 ) -> None:
     """Outside models at `--precision auto` with the colour lock on, decode to Y4M."""
     for height in heights:

@@ -15,9 +15,9 @@ BUILT_IN = {
     "temporal": "x2 luma, int8: reads the frame before and after as well",
     "restore": "x4 luma and chroma, int8: cleans and sharpens worn SD",
     "standard_x3": "x3 luma, int8: what standard stands for when enlarging about three times",
-    "standard_x4": "x4 luma, int8: what standard stands for when enlarging more than that",
+    "standard_x4": "x4 luma, int8: what standard stands for when enlarging four times or more",
 }
-VARIANTS = {"standard": {3.4: "standard_x4", 2.4: "standard_x3"}}  # by the least enlargement that each is used for
+VARIANTS = {"standard": {3.9: "standard_x4", 2.9: "standard_x3"}}  # by the least enlargement that each is used for
 BUILT_IN_LICENCE = "CC-BY-SA-4.0"
 TIMEOUT_SECONDS = 30
 
