@@ -1,13 +1,14 @@
 """The built-in models beside Lanczos and community models, on moving pictures."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 import upreel
@@ -46,13 +47,16 @@ def _frames(path: Path, count: int | None = None) -> list[av.VideoFrame]:
         return list(islice(container.decode(video=0), count))
 
 
-def _enlarged(frames: Frames, model: object, scale: int = 2, **options: object) -> list[NDArray]:
-    """Luma. No model is Lanczos."""
+def _stream(frames: Iterable[av.VideoFrame], model: object, scale: int, **options: object) -> Iterator[av.VideoFrame]:
+    """No model is FFmpeg's Lanczos."""
     if model is None:
-        large = (each.reformat(each.width * scale, each.height * scale, interpolation="LANCZOS") for each in frames)
-    else:
-        large = upreel.Upscaler(model, scale=scale, **options).stream(frames)
-    return [planes_of(frame)[0].copy() for frame in large]
+        scaler = VideoReformatter()
+        return (scaler.reformat(it, it.width * scale, it.height * scale, interpolation="LANCZOS") for it in frames)
+    return upreel.Upscaler(model, scale=scale, **options).stream(frames)
+
+
+def _enlarged(frames: Frames, model: object, scale: int = 2, **options: object) -> list[NDArray]:
+    return [planes_of(frame)[0].copy() for frame in _stream(frames, model, scale, **options)]
 
 
 def _picture(luma: NDArray) -> Picture:
@@ -76,8 +80,7 @@ def _on_clips(model: object, crf: int) -> Marks:
 
 def _fps(frames: Frames, model: object, seconds: float = 2, scale: int = 2) -> float:
     """In memory, chroma included, once the kernels are compiled."""
-    options = {"model": model} if model else {"model": "fast", "strength": 0}
-    stream = upreel.Upscaler(**options, scale=scale).stream(cycle(frames))
+    stream = _stream(cycle(frames), model, scale)
     list(islice(stream, 2 * usable_cores()))
     began, count = time.perf_counter(), 0
     while time.perf_counter() - began < seconds:

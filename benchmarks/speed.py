@@ -18,10 +18,10 @@ from upreel.models.loading import load_model
 from upreel.models.program import Program
 
 OUTSIDE = {  # with the planes it takes, the target against tuned vs-mlrt, and frames at 540p
-    "Compact": ("RealESRGANv2-animevideo-xsx2.onnx", "rgb", 2.2, 8),
-    "SPAN": ("2xNomosUni_span_multijpg_fp32_opset17.onnx", "rgb", 2, 8),
-    "SuperUltraCompact": ("2x_AnimeJaNai_HD_V3_SuperUltraCompact.onnx", "rgb", 2, 48),
-    "ArtCNN": ("ArtCNN_R8F64.onnx", "luma", 2, 6),
+    "Compact": ("RealESRGANv2-animevideo-xsx2.onnx", "rgb", 2.2, 24),
+    "SPAN": ("2xNomosUni_span_multijpg_fp32_opset17.onnx", "rgb", 2, 24),
+    "SuperUltraCompact": ("2x_AnimeJaNai_HD_V3_SuperUltraCompact.onnx", "rgb", 2, 144),
+    "ArtCNN": ("ArtCNN_R8F64.onnx", "luma", 2, 18),
     "Real-CUGAN": ("bilibili_pro_conservative_x2_fp16_op17.onnx", "rgb", 0.95, 8),
 }
 
@@ -93,13 +93,11 @@ def encoded(repeats: int) -> None:
         figure("  time against CPU time over the cores", job.seconds * usable_cores() / job.cpu_seconds, "x", most=1.1)
 
 
-def outside(
-    repeats: int, heights: tuple[int, ...] = (540, 1080), modes: tuple[str, ...] = ("tuned",)
-) -> None:
+def outside(repeats: int, heights: tuple[int, ...] = (540, 1080), modes: tuple[str, ...] = ("tuned",)) -> None:
     """Outside models at `--precision auto` with the colour lock on, decode to Y4M."""
     for height in heights:
         for name, (file, planes, target, frames) in OUTSIDE.items():
-            frames = max(frames * 540**2 // height**2, 2 * usable_cores())
+            frames = frames if height == 540 else max(frames // 12, 2 * usable_cores())
             clip, model = live_action(height, frames), scratch(file)
             model.write_bytes(load_model(str(material("data/models", file))).exported())  # vs-mlrt refuses fp16 files
             ours = [*UPREEL, "upscale", clip, "--model", model, "--scale", 2]

@@ -20,6 +20,7 @@ from upreel.parallel.planner import Wishes, check_fits, fastest, layouts, predic
 from upreel.settings import MOST_WORKERS, Settings
 
 PROGRAM_BYTES = 200e6  # Python and the libraries
+RUNTIME_BYTES = 150e6  # of a graph runtime itself
 HEADROOM = 1.3  # of a stream's workers over real time
 MOST_DEALT = 64  # workers that one stream asks a cluster to grow by
 USABLE_MEMORY = 0.8
@@ -91,6 +92,7 @@ def frame_bytes(plan: Plan, layout: Layout) -> float:
     made = 3 if layout.is_frugal else layout.cores + 2
     return (
         PROGRAM_BYTES
+        + RUNTIME_BYTES * (not plan.backend.fuses)
         + workers * (held * target.frame_bytes + SOURCE_FRAMES * source.frame_bytes)
         + made * target.frame_bytes
     )

@@ -33,7 +33,8 @@ def activation_bytes(program: Program, treatment: Treatment, backend: Backend, t
 def held_bytes(program: Program, treatment: Treatment, backend: Backend, layout: Layout) -> float:
     """What all the calls on one device hold together."""
     rows, columns = layout.tiles
-    calls = layout.cores if backend.fuses else 1 if layout.is_frugal else min(layout.cores, MOST_STREAMS)
+    is_alone = layout.is_frugal or (layout.tiles != (1, 1) and layout.stages == 1)
+    calls = layout.cores if backend.fuses else 1 if is_alone else min(layout.cores, MOST_STREAMS)
     largest = activation_bytes(program, treatment, backend, Tile(rows // 2, rows, columns // 2, columns))
     return largest * (1 if backend.is_on_gpu else calls)
 

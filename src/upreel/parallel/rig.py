@@ -21,7 +21,9 @@ class SplitRig(Rig):
     """GPUs are taken in runs of `stages`, and each tile goes to a run that is free. A CPU's cores are all alike."""
 
     def __init__(self, backend: Backend, layout: Layout) -> None:
-        super().__init__(backend, layout.cores, is_streaming=not layout.is_frugal)
+        # Each stream of a graph runtime would hold a tile's activations, and tiles are asked for to save those.
+        is_streaming = not layout.is_frugal and (backend.fuses or backend.is_on_gpu or layout.stages > 1)
+        super().__init__(backend, layout.cores, is_streaming=is_streaming)
         self.layout = layout
         if not (backend.fuses or backend.is_on_gpu):  # a graph runtime shares one run among the cores by itself
             self.calls = self.streams
