@@ -11,7 +11,7 @@ from upreel.files import appearing, cache_folder
 BUILT_IN = {
     "standard": "x2 luma, int8: a faithful enlargement of clean or compressed video",
     "fast": "x2 luma, int8: a fifth of the arithmetic, for most of the gain",
-    "quality": "x2 luma, int8: the most faithful, at over six times the arithmetic",
+    "quality": "x2 luma, int8: the most faithful to single frames, at over six times the arithmetic",
     "temporal": "x2 luma, int8: reads the frame before and after as well",
     "restore": "x4 luma and chroma, int8: cleans and sharpens worn SD",
     "standard_x3": "x3 luma, int8: what standard stands for when enlarging about three times",
