@@ -6,10 +6,9 @@ BIN := .venv/bin
 demo: .venv/.base
 	$(BIN)/upreel demo
 
-# Three at once even on two cores, as the tests of streams and servers mostly wait.
 test: .venv/.dev
 	@command -v ffmpeg >/dev/null || { echo "The tests make their clips with ffmpeg, which is not on PATH."; exit 1; }
-	$(BIN)/pytest -n 3 --dist loadgroup -q
+	$(BIN)/pytest -n auto --dist loadgroup -q
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -25,5 +24,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q --no-compile -e ".[dev]"
+	$(BIN)/pip install -q -e ".[dev]"
 	touch $@
