@@ -12,6 +12,7 @@ from tests.servers import eventually, free_port, program, running
 from upreel.cli import app
 from upreel.service.config import Config
 
+pytestmark = pytest.mark.xdist_group("ray")  # an API server that starts beside a busy Ray may never get ready
 CHART = Path(__file__).parents[2] / "deploy" / "chart"
 
 
@@ -46,7 +47,10 @@ def api_server(shared, monkeypatch):
     server += ["--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--token-auth-file=tokens.csv"]
     server += ["--service-account-key-file=key.pem", "--service-account-signing-key-file=key.pem"]
     server += ["--service-account-issuer=test", "--disable-admission-plugins=ServiceAccount"]
-    with running([program("etcd"), *etcd], client), running([program("kube-apiserver"), *server], port):
+    with (
+        running([program("etcd"), *etcd, "--unsafe-no-fsync"], client),
+        running([program("kube-apiserver"), *server], port),
+    ):
         definition = shared / "data/kuberay/ray.io_rayclusters.yaml"
         eventually(lambda: not tool("kubectl", "apply", "--server-side", "-f", definition).returncode, 120)
         eventually(
