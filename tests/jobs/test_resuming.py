@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -211,13 +212,13 @@ def test_an_interrupted_sequence_resumes(monkeypatch):
 )
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_error_in_any_stage_stops_the_others(monkeypatch, owner, name, workers):
-    real, calls, threads = getattr(owner, name), [], set(threading.enumerate())
+    real, calls, threads = getattr(owner, name), count(), set(threading.enumerate())
 
-    def failing(*arguments):
-        calls.append(None)
-        if len(calls) == 30:
+    def failing(first, *others):
+        # A chunk decodes past its end and ignores what goes wrong there, so decoding fails on a frame, not on a call.
+        if (round(first.time * 24) if owner is decoding else next(calls)) == 18:
             raise ZeroDivisionError
-        return real(*arguments)
+        return real(first, *others)
 
     monkeypatch.setattr(owner, name, failing)
     with pytest.raises(ZeroDivisionError):
