@@ -110,11 +110,33 @@ def assorted():
     return net.proto(net.Add(net.Div(net.conv(x, 4, 3), 10.0), base))
 
 
+def u_net():
+    """Strides down and up again, unpadded and padded, with cropped skips."""
+    net = Net()
+    x = net.Relu(net.conv(net.Pad(net.input, [0, 0, 4, 4] * 2, mode="edge"), 3, 20, pads=[0] * 4))
+    down = net.Relu(net.conv(x, 20, 18, strides=[2, 2], pads=[1] * 4))
+    up = net.ConvTranspose(down, net.rng.normal(0, 0.1, (18, 20, 4, 4)), strides=[2, 2], pads=[1] * 4)
+    size = net.Add(net.Slice(net.Shape(net.input), [2], [4]), [4])
+    x = net.Add(*(net.Slice(each, [2, 2], size, [2, 3]) for each in (x, up)))
+    weights = net.rng.normal(0, 0.02, (20, 3, 4, 4))
+    return net.proto(net.ConvTranspose(x, weights, [0.5] * 3, strides=[2, 2], pads=[3] * 4))
+
+
+def attentive(width=20):
+    """Weighs its channels by their means over the whole frame, twice."""
+    net = Net()
+    x = first = net.conv(net.input, 3, width)
+    for mean in (net.GlobalAveragePool, lambda x: net.ReduceMean(x, axes=[2, 3])):
+        x = net.conv(net.Relu(x), width, width)
+        x = net.Mul(x, net.Sigmoid(net.conv(net.Relu(net.conv(mean(x), width, 4, 1, 3.0)), 4, width, 1, 3.0)))
+    return net.proto(net.enlarged(net.Add(x, first), width))
+
+
 def pooled(tint=(0.0, 0.0, 0.0)):
-    """Sees the whole frame, so it cannot be lowered. It can also be made to shift colours."""
+    """Sees the whole frame in a way that cannot be lowered. It can also be made to shift colours."""
     net = Net()
     x = net.conv(net.input, 3, 8)
-    x = net.Mul(x, net.Sigmoid(net.GlobalAveragePool(x)))
+    x = net.Mul(x, net.Sigmoid(net.Sqrt(net.GlobalAveragePool(net.Abs(x)))))
     return net.proto(net.Add(net.enlarged(x, 8), np.reshape(tint, (3, 1, 1))))
 
 
@@ -137,6 +159,7 @@ LOWERED = {
     "dense": dense,
     "unshuffled": unshuffled,
     "assorted": assorted,
+    "u-net": u_net,
 }
 
 

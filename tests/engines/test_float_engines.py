@@ -6,12 +6,13 @@ import sys
 import av
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, reject, settings
 from hypothesis import strategies as st
 
 from tests.networks import (
     LOWERED,
     Net,
+    attentive,
     by_onnx_runtime,
     compact,
     decibels,
@@ -26,8 +27,12 @@ from upreel.engines.compose import Treatment
 from upreel.engines.native.engine import NativeEngine
 from upreel.engines.native.isa import ISAS, host_isa
 from upreel.engines.reference import ReferenceEngine
+from upreel.models import layers
 from upreel.models.loading import load_model
-from upreel.models.program import grid
+from upreel.models.lowering import lower_float
+from upreel.models.program import Program, grid
+from upreel.models.trace import trace
+from upreel.models.views import NotLowerable
 
 ENGINES = {  # with the least agreement in dB
     "reference": (True, ReferenceEngine, 90),
@@ -84,7 +89,41 @@ def test_no_picture_can_overflow_int16():
     assert decibels(result, by_onnx_runtime(proto.SerializeToString(), planes)) > 55
 
 
-def test_a_graph_that_sees_the_whole_frame_runs_on_openvino():
+@settings(max_examples=40)
+@given(
+    size=st.tuples(st.integers(6, 20), st.integers(6, 30)),
+    taps=st.tuples(st.integers(1, 5), st.integers(1, 5)),
+    stride=st.integers(1, 4),
+    pad=st.integers(0, 3),
+    is_transposed=st.booleans(),
+)
+def test_any_strided_convolution_is_right_or_left_to_a_graph_runtime(size, taps, stride, pad, is_transposed):
+    net, planes = Net(), scenery(3, *size)
+    weights, attributes = net.rng.normal(0, 0.05, (3, 3, *taps)), {"strides": [stride] * 2, "pads": [pad] * 4}
+    assume(not is_transposed or (min(size) - 1) * stride + min(taps) > 2 * pad)
+    proto = net.proto((net.ConvTranspose if is_transposed else net.Conv)(net.input, weights, [0.5] * 3, **attributes))
+    sources = [layers.Source((), size, np.float32) for _ in planes]
+    try:
+        results = lower_float(trace(proto, (1, 3, *size)), [layers.Unpack((each,), size, None) for each in sources])
+    except NotLowerable:
+        reject()
+    program = Program.between(sources, [layers.Pack((each,), each.size, None) for each in results])
+    for engine in (ReferenceEngine(program), NativeEngine(program)):
+        assert decibels(engine(*planes), by_onnx_runtime(proto.SerializeToString(), planes)) > 90
+
+
+@pytest.mark.parametrize("size", [(1, 1), (35, 53), (150, 41)])
+@pytest.mark.parametrize("engine", ["reference", "native fp32", "native int16"])
+def test_means_of_the_whole_frame_are_right(engine, size):
+    assert agreement(attentive(), size, *ENGINES[engine][:2]) > ENGINES[engine][2]
+
+
+def test_and_the_same_on_any_number_of_threads():
+    program, planes = float_program(loaded(attentive()), (150, 41)), scenery(3, 150, 41)
+    np.testing.assert_array_equal(*(Backend("native", "int16").build(program, threads)(*planes) for threads in (1, 3)))
+
+
+def test_a_graph_that_cannot_be_lowered_runs_on_openvino():
     assert {backend.engine for backend in candidates(Treatment(loaded(pooled())), "auto", "auto", "cpu")[0]} == {
         "openvino"
     }

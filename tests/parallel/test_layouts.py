@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import upreel
 from tests import clips
 from tests.engines.pictures import yuv
-from tests.networks import LOWERED, compact, decibels, integer_net, loaded, pooled, saved, scenery
+from tests.networks import LOWERED, attentive, compact, decibels, integer_net, loaded, pooled, saved, scenery
 from upreel.engines.backend import Backend
 from upreel.engines.compose import Treatment, compose
 from upreel.models.program import WHOLE, Tile
@@ -60,15 +60,19 @@ def test_a_graph_is_tiled_with_its_exact_halo():
     assert difference(model, (130, 150), {"tiles": "3x3"}, engine="openvino", precision="fp32") <= 1
 
 
-@pytest.fixture
-def sees_everything():
-    return saved(pooled())
+@pytest.fixture(params=[pooled, attentive])
+def sees_everything(request):
+    return saved(request.param())
 
 
 def test_a_model_that_sees_the_whole_frame_runs_whole_where_it_fits(sees_everything):
     report = upreel.upscale(clips.simple(seconds=0.1), "out.mkv", model=sees_everything, scale=2, tiles="2x2")
     assert (report.tiles, report.tile_difference_db) == ("1x1", None)
     assert "runs whole" in report.notes[-1]
+
+
+def test_such_a_model_is_the_same_in_stages():
+    assert difference(saved(attentive()), (40, 50), {"stages": 3}) == 0
 
 
 def test_and_otherwise_blends_and_reports_the_difference(sees_everything):

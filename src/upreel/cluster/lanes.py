@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -12,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upreel.engines.backend import Backend
-from upreel.engines.base import Engine, view
+from upreel.engines.base import Banded, Engine, view
 from upreel.jobs.overlap import Ahead
 from upreel.models.layers import Layer
-from upreel.models.program import WHOLE, Area, Band, Program, Tile
+from upreel.models.program import WHOLE, Area, Program, Tile
 from upreel.parallel.layout import Layout
 
 if TYPE_CHECKING:
@@ -44,11 +43,10 @@ class Station:
     def __init__(self, route: Route, stage: int, cores: int) -> None:
         program, backend = route.program, route.backend
         self.route, self.stage = route, stage
-        self.engine = backend.build(program.stage(*route.cuts[stage : stage + 2]), cores)
-        self.bands = len(self.engine.tiles(cores, at_any_cost=True))
+        self.engine = Banded(backend.build(program.stage(*route.cuts[stage : stage + 2]), cores), cores)
         self.area = cache(lambda tile: program.needs(tile, backend.block_of))
         self._crossing = [program.crossing(cut) for cut in route.cuts]
-        self._pool, self._idle = ThreadPoolExecutor(self.bands), list[Tensors]()
+        self._idle = list[Tensors]()
         self._turn = nullcontext() if backend.is_on_gpu else threading.Lock()
 
     def tensors(self, besides: Sequence[Layer] = ()) -> Tensors:
@@ -72,8 +70,7 @@ class Station:
             [tensors[layer] for layer in each] for each in (self.engine.program.inputs, self.engine.program.outputs)
         )
         with self._turn:
-            areas = [Band(self.area(tile), band, self.bands) for band in range(self.bands)]
-            list(self._pool.map(lambda area: self.engine.run(given, made, area), areas))
+            self.engine.run(given, made, self.area(tile))
 
 
 def _header(number: int, tile: Tile) -> NDArray:

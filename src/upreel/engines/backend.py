@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from upreel.engines.base import Engine, Spread, Staged
+from upreel.engines.base import Banded, Engine, Spread, Staged
 from upreel.engines.calibration import Steps, quantised
 from upreel.engines.compose import Treatment
 from upreel.engines.devices import CPU, gpus_named
@@ -58,6 +58,9 @@ class Backend:
         from upreel.engines.onnxruntime import OnnxRuntimeEngine
         from upreel.engines.openvino import OpenVinoEngine
 
+        if len(phases := program.phases) > 1:  # which hold whole frames of features, so they take one at a time
+            engines = [Banded(NativeEngine(phase, self.precision), threads) for phase in phases]
+            return Spread([Staged(program, engines, self.block_of, keeps_links=False)], 1)
         stages: list[Engine] = []
         done = 0
         for is_graph, run in groupby(program.layers, key=lambda layer: isinstance(layer, Graph | Channel)):
@@ -108,8 +111,8 @@ def candidates(treatment: Treatment, engine: str, precision: str, device: str) -
 
 def _check_fuses(name: str, treatment: Treatment) -> None:
     for model in treatment.float_models:
-        if model.obstacle:
-            raise Refused(f"the {name} engine cannot run {model.name}, which has {model.obstacle}")
+        if obstacle := model.obstacle or (name != "native" and model.sees_whole_frame and "a mean of the whole frame"):
+            raise Refused(f"the {name} engine cannot run {model.name}, which has {obstacle}")
 
 
 def _check_floats(name: str, treatment: Treatment) -> None:

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upreel.models.layers import Layer
-from upreel.models.program import WHOLE, Area, Program, Region, Tile
+from upreel.models.program import WHOLE, Area, Band, Program, Region, Tile
 
 
 class Engine(ABC):
@@ -72,7 +73,7 @@ class Staged(Engine):
     """Engines for consecutive ranges of a program's layers. Calls from several threads keep all of them busy.
 
     `block_of` gives the side of the squares that they compute a layer in. With `keeps_links`, the tensors between them
-    are used again, which is faster, and otherwise only the part of them that one tile touches is ever resident.
+    are used again, which is faster, and otherwise each lasts until its last reader, and only a tile's part is resident.
     """
 
     def __init__(
@@ -82,17 +83,40 @@ class Staged(Engine):
         self.stages, self.keeps_links, self._idle = stages, keeps_links, list[dict[Layer, Any]]()
         self._areas = cache(lambda tile: program.needs(tile, block_of))
 
-    def _links(self) -> dict[Layer, Any]:
-        with suppress(IndexError):
-            return self._idle.pop()
-        made = ((stage, layer) for stage in self.stages for layer in stage.program.outputs)
-        return {layer: stage.new_link(layer) for stage, layer in made if layer not in self.program.outputs}
+    def new_tensor(self, layer: Layer) -> NDArray:
+        ends = (stage for stage in self.stages if layer in stage.program.inputs + stage.program.outputs)
+        return next(ends, self.stages[0]).new_tensor(layer)
 
     def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
-        links = self._links()
-        tensors = links | dict(zip(self.program.inputs + self.program.outputs, [*inputs, *outputs]))
-        for stage in self.stages:
-            given, made = ([tensors[layer] for layer in each] for each in (stage.program.inputs, stage.program.outputs))
+        ends, links = dict(zip(self.program.inputs + self.program.outputs, [*inputs, *outputs])), {}
+        with suppress(IndexError):
+            links = self._idle.pop()
+        for number, stage in enumerate(self.stages, 1):
+            links |= {layer: stage.new_link(layer) for layer in stage.program.outputs if layer not in ends | links}
+            tensors, part = ends | links, stage.program
+            given, made = ([tensors[layer] for layer in each] for each in (part.inputs, part.outputs))
             stage.run(given, made, self._areas(tile))
-        if self.keeps_links:
-            self._idle.append(links)
+            if not self.keeps_links:
+                wanted = {layer for later in self.stages[number:] for layer in later.program.inputs}
+                links = {layer: link for layer, link in links.items() if layer in wanted}
+                del tensors, given, made
+        self._idle.append(links)
+
+
+class Banded(Engine):
+    """Shares each call among threads of its own."""
+
+    def __init__(self, engine: Engine, threads: int) -> None:
+        super().__init__(engine.program)
+        self._engine, self._bands = engine, len(engine.tiles(threads, at_any_cost=True))
+        self._pool = ThreadPoolExecutor(self._bands, "band")
+
+    def new_tensor(self, layer: Layer) -> NDArray:
+        return self._engine.new_tensor(layer)
+
+    def new_link(self, layer: Layer) -> Any:
+        return self._engine.new_link(layer)
+
+    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
+        areas = [Band(tile, band, self._bands) for band in range(self._bands)]
+        list(self._pool.map(partial(self._engine.run, inputs, outputs), areas))

@@ -40,6 +40,10 @@ class Treatment:
         return [model for model in (self.cleaner, self.model) if model and not model.integer]
 
     @property
+    def sees_whole_frame(self) -> bool:
+        return any(model.sees_whole_frame for model in self.float_models)
+
+    @property
     def may_add_colour(self) -> bool:
         return self.locks_colour and any(each and each.facts.channels == 3 for each in (self.cleaner, self.model))
 

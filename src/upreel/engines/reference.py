@@ -149,6 +149,17 @@ def _pointwise(layer: layers.Pointwise, *inputs: NDArray) -> NDArray:
 
 
 @compute.register
+def _sampled(layer: layers.Sampled, features: NDArray) -> NDArray:
+    rows, columns = (first + layer.step * np.arange(side) for first, side in zip(layer.corner, layer.size))
+    return np.pad(features, [(0, layer.step), (0, layer.step), (0, 0)])[np.ix_(rows, columns)]
+
+
+@compute.register
+def _mean(layer: layers.Mean, features: NDArray) -> NDArray:
+    return features.mean(layer.axis, float, keepdims=True).astype(np.float32)
+
+
+@compute.register
 def _shuffle(layer: layers.Shuffle, features: NDArray) -> NDArray:
     return _squares(features, layer.order)
 

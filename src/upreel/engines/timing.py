@@ -46,7 +46,9 @@ def layer_seconds(program: Program, backend: Backend) -> list[float]:
         if backend.engine == "native":
             from upreel.engines.native.engine import NativeEngine
 
-            seconds = NativeEngine(program, backend.precision).layer_seconds(sample_band(program))
+            seconds: dict[Layer, float] = {}
+            for phase in program.phases:
+                seconds |= NativeEngine(phase, backend.precision).layer_seconds(sample_band(phase))
             return [seconds.get(layer, 0) for layer in program.layers]
         spans = list(pairwise(program.cuts))
         times = {start: run_seconds(backend.build(program.stage(start, stop))) for start, stop in spans}

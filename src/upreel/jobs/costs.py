@@ -67,7 +67,7 @@ def _on_a_worker(plan: Plan, pictures: Sequence[Picture], count: int) -> Costs:
     layers = layer_seconds(program, backend)
     if backend.is_on_gpu:
         upscale = 1 / frames_a_second(plan.treatment, backend, plan.formats, 1, GPU_SECONDS)
-    elif backend.engine == "native":
+    elif backend.engine == "native" and not plan.treatment.sees_whole_frame:
         band = sample_band(program)
         upscale = run_seconds(backend.build(program), band) * band.rows / work_of(plan).overlap((band.rows, 1))
     else:

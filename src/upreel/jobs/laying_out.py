@@ -28,7 +28,7 @@ SOURCE_FRAMES = 24  # in the decoder and the queues
 
 
 def candidates_for(plan: Plan, settings: Settings, hardware: Hardware, chunks: int) -> list[Layout]:
-    may_split = not memory.sees_whole_frame(plan.treatment, plan.backend)
+    may_split = not plan.treatment.sees_whole_frame
     most = chunks if plan.frames else MOST_WORKERS
     if plan.has_one_encoder:
         most = min(plan.frames or MOST_WORKERS, MOST_WORKERS) if hardware.is_cluster else 1
@@ -37,7 +37,15 @@ def candidates_for(plan: Plan, settings: Settings, hardware: Hardware, chunks: i
 
 
 def make_plan(source: Source, destination: Destination | None, settings: Settings, models: Models) -> Plan:
-    return _laid_out(draft_plan(source, destination, settings, models), settings, models.machines)
+    plan = draft_plan(source, destination, settings, models)
+    room = _memory_limit(plan, settings) - frame_bytes(plan, plan.layout)
+    if memory.needs_a_graph_runtime(plan.treatment, plan.backend, plan.formats, room):
+        plan = draft_plan(source, destination, settings, models.as_graphs)
+    return _laid_out(plan, settings, models.machines)
+
+
+def _memory_limit(plan: Plan, settings: Settings) -> float:
+    return settings.memory_bytes or USABLE_MEMORY * min((node.memory for node in plan.hardware.nodes), default=1e12)
 
 
 def _laid_out(plan: Plan, settings: Settings, machines: Machines) -> Plan:
@@ -50,7 +58,7 @@ def _laid_out(plan: Plan, settings: Settings, machines: Machines) -> Plan:
             f"--stages {settings.stages} is too many: this model can be cut into {len(plan.program.cuts) - 1}"
         )
     options = candidates_for(plan, settings, plan.hardware, len(plan.chunks))
-    limit = settings.memory_bytes or USABLE_MEMORY * min((node.memory for node in plan.hardware.nodes), default=1e12)
+    limit = _memory_limit(plan, settings)
     options = [each for each in options if each is options[0] or frame_bytes(plan, each) < limit]
     layout, head = options[0], 0.0
     if plan.source.is_live:
@@ -100,6 +108,8 @@ def frame_bytes(plan: Plan, layout: Layout) -> float:
 
 def _within(plan: Plan, limit: float, machines: Machines) -> Plan:
     layout = plan.layout
+    if plan.backend.fuses and plan.treatment.sees_whole_frame:  # which was found to fit
+        return plan
     if frame_bytes(plan, layout) > limit * 3 / 4:  # one frame at a time, with a tile for each core
         is_split = layout.tiles == (1, 1) and plan.backend.fuses
         layout = replace(layout, is_frugal=True, tiles=(max(layout.cores, 2), 1) if is_split else layout.tiles)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 
 from upreel.engines.backend import candidates
 from upreel.engines.choice import Choice, choose
@@ -18,9 +18,8 @@ from upreel.media.framing import LARGEST_OUTPUT
 from upreel.media.picture import Picture
 from upreel.models.catalogue import CATALOGUE, variant_for
 from upreel.models.loading import load_model
+from upreel.parallel.memory import Formats
 from upreel.settings import Settings
-
-Formats = tuple[PictureFormat, PictureFormat]
 
 
 class Models:
@@ -40,6 +39,16 @@ class Models:
             raise Refused(f"{self.model.name} reads several frames, and can make only one pass")
         choices = settings.engine, settings.precision, settings.device
         self.backends, self._reasons = self.machines.call(candidates, Treatment(self.model, self.cleaner), *choices)
+
+    @cached_property
+    def as_graphs(self) -> "Models":
+        """For a frame that is too large for the native engine."""
+        if self.settings.engine != "auto" or self.settings.precision == "int16":
+            raise Refused(
+                f"{self.model.name} sees the whole frame, which does not fit in memory on the native engine:"
+                " raise --max-memory, or leave out --engine and --precision"
+            )
+        return Models(replace(self.settings, engine="openvino"), self.machines)
 
     @property
     def notes(self) -> list[str]:

@@ -87,10 +87,12 @@ class Upscaler:
             target = replace(first.format, width=width, height=height, colour=colour).sited("left")
             treatment = self._models.treatment(source, target, framing.enlargement(first))
             backend = self._models.choice(treatment, (source, target), lambda: [first]).backend
+            if memory.needs_a_graph_runtime(treatment, backend, (source, target), settings.memory_bytes or np.inf):
+                backend = self._models.as_graphs.choice(treatment, (source, target), lambda: [first]).backend
             layout = Layout(tiles=settings.tile_grid or (1, 1), stages=settings.stages or 1, cores=usable_cores())
-            if memory.sees_whole_frame(treatment, backend):
+            if treatment.sees_whole_frame:
                 layout = replace(layout, tiles=(1, 1))
-            if settings.memory_bytes:
+            if settings.memory_bytes and not (backend.fuses and treatment.sees_whole_frame):
                 layout, treatment = memory.fitted(layout, treatment, backend, (source, target), settings.memory_bytes)
             rig = local_rig(backend, layout, is_streaming=is_streaming)
             self._upscalers[source, is_streaming] = FrameUpscaler(treatment, rig, framing, target)

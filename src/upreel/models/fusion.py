@@ -1,6 +1,7 @@
 """Groups a network's single operations into fused layers, so that only what a convolution reads is ever stored."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -8,27 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upreel.models.formula import Formula
-from upreel.models.layers import Conv, Layer, Pointwise, Shuffle, Size
+from upreel.models.layers import Conv, Layer, Pointwise, Size
 from upreel.models.program import in_order
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    """Float features. `kind` is layer, constant, conv, shuffle, or an operator of `Formula`."""
+    """Float features. `kind` is layer, constant, conv, or an operator of `Formula`."""
 
     kind: str
     inputs: tuple["Node", ...]
     size: Size
     channels: int
-    values: NDArray | None = None  # a constant's channels, a convolution's weights, or a shuffle's order
+    values: NDArray | None = None  # a constant's channels, or a convolution's weights
     pad: tuple[int, int] = (0, 0)
-    layer: Layer | None = None
+    make: Callable[[tuple[Layer, ...], Size], Layer] | None = None  # a layer that nothing is fused into
 
 
 def fuse(result: Node) -> Layer:
     nodes = in_order([result], lambda node: node.inputs)
-    stored = {result, *(node for node in nodes if node.kind in ("layer", "shuffle"))}
-    stored |= {source for node in nodes if node.kind in ("conv", "shuffle") for source in node.inputs}
+    stored = {result, *(node for node in nodes if node.make)}
+    stored |= {source for node in nodes if node.kind in ("conv", "layer") for source in node.inputs}
 
     def convs_under(root: Node) -> list[Node]:
         def inside(node: Node) -> tuple[Node, ...]:
@@ -50,11 +51,8 @@ def fuse(result: Node) -> Layer:
 
 
 def _layer_of(root: Node, conv: Node | None, layers: dict[Node, Layer]) -> Layer:
-    if root.layer is not None:
-        return root.layer
-    if root.kind == "shuffle":
-        assert root.values is not None
-        return Shuffle((layers[root.inputs[0]],), root.size, root.values)
+    if root.make:
+        return root.make(tuple(layers[source] for source in root.inputs), root.size)
     inputs = [layers[source] for source in conv.inputs] if conv else []
     constants: list[NDArray | None] = []
 

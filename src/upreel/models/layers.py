@@ -219,6 +219,38 @@ class QuantisedConv(Conv):
 
 
 @_layer
+class Sampled(Layer):
+    """Float features at every `step`th pixel from a corner on, and zero past their far edges.
+
+    A step of one crops, and a step of zero repeats one pixel.
+    """
+
+    corner: tuple[int, int]
+    step: int
+
+    @property
+    def channels(self) -> int:
+        return self.inputs[0].channels
+
+    def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
+        return self.corner[axis] + self.step * start, self.corner[axis] + self.step * (stop - 1) + 1
+
+
+@_layer
+class Mean(Layer):
+    """Of float features, along the whole of one axis."""
+
+    axis: int
+
+    @property
+    def channels(self) -> int:
+        return self.inputs[0].channels
+
+    def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
+        return (0 * start, 0 * stop + self.inputs[0].size[axis]) if axis == self.axis else (start, stop)
+
+
+@_layer
 class Shuffle(Enlarging):
     """Larger float features: channel `c` at (y, x) of a square is input channel `order[c, y, x]`."""
 
@@ -266,6 +298,9 @@ class Channel(Layer):
 
     index: int
     dtype: type = np.float32
+
+
+FEATURES = Stack | Pointwise | Sampled | Mean | Shuffle
 
 
 def stored_dtype(depth: int | None) -> type:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.models import layers
+from upreel.models import convolutions, layers
 from upreel.models.fusion import Node, fuse
 from upreel.models.layers import Layer
 from upreel.models.quantised import IntegerNetwork, IntegerWeights
@@ -15,7 +15,6 @@ from upreel.models.resampling import TRIANGLE, Grid, gathered, padded, resampled
 from upreel.models.trace import Operation, Shape, Trace
 from upreel.models.views import Cropped, NotLowerable, Plane, Planes, View, applied, joined, per_channel
 
-LARGEST_KERNEL = 17
 ARITHMETIC = {"Add": "add", "Sub": "sub", "Mul": "mul", "Max": "max", "Min": "min", "PRelu": "leak"}
 
 
@@ -66,9 +65,10 @@ def lower_float(traced: Trace, planes: Sequence[Layer]) -> list[Layer]:
     result = lowering.cropped(values[traced.output], traced.shapes[traced.output])
     view = result.view.single()
     features = fuse(view.nodes[0])
-    size = features.size[0] * view.scale, features.size[1] * view.scale
     rows, columns = result.positions
-    return [gathered(gathered(layers.Scatter((features,), size, order), 0, rows), 1, columns) for order in view.order]
+    return [
+        gathered(gathered(layers.Scatter((features,), view.size, order), 0, rows), 1, columns) for order in view.order
+    ]
 
 
 class _Lowering:
@@ -94,8 +94,10 @@ class _Lowering:
     def view(self, value: Any) -> View:
         if isinstance(value, Planes) and value.index.ndim == 2 and len(value.index) == 1:
             return self.stacked(tuple(value.listed()), tuple((index, 0, 0) for index in range(value.index.size)))
+        if isinstance(value, Cropped):
+            return value.as_view
         if not isinstance(value, View):
-            raise NotLowerable("features that are cropped or are not [1, C, H, W]")
+            raise NotLowerable("features that are not [1, C, H, W]")
         return value
 
     def cropped(self, value: Any, shape: Shape) -> Cropped:
@@ -131,17 +133,23 @@ class _Lowering:
         return applied("add", applied("mul", self.view(value), gain), bias - mean * gain)
 
     def _Conv(self, operation: Operation, value: Any, weights: Any, bias: Any = None) -> View:
-        attributes, weights, (before, after) = operation.attributes, _constant(weights), self._shapes(operation)
-        spacings = {attributes.get("group", 1), *attributes.get("strides", []), *attributes.get("dilations", [])}
-        if spacings != {1} or weights.ndim != 4:
-            raise NotLowerable("a grouped, strided or dilated convolution")
-        growth = [new - old + taps - 1 for old, new, taps in zip(before[2:], after[2:], weights.shape[2:])]
-        automatic = [(total + (attributes.get("auto_pad") == b"SAME_LOWER")) // 2 for total in growth]
-        top, left = attributes.get("pads", automatic)[:2]
-        if max(weights.shape[2:]) > LARGEST_KERNEL or any(new > old for old, new in zip(before[2:], after[2:])):
-            raise NotLowerable("a very large convolution, or one that enlarges its input")
-        result = View.of(self.view(value).spread().convolved(weights, (after[2], after[3]), (top, left)))
+        lower = convolutions.transposed if operation.kind == "ConvTranspose" else convolutions.convolved
+        result = self.view(
+            lower(self.view(value), _constant(weights), self._shapes(operation)[1], operation.attributes)
+        )
         return result if bias is None else applied("add", result, _constant(bias)[:, None, None])
+
+    _ConvTranspose = _Conv
+
+    def _GlobalAveragePool(self, _: Operation, value: Any) -> View:
+        view = self.view(value)
+        return view.through(layers.Mean, (view.size[0], 1), axis=1).through(layers.Mean, (1, 1), axis=0)
+
+    def _ReduceMean(self, operation: Operation, value: Any, axes: Any = ()) -> View:
+        axes = sorted(axis % 4 for axis in _constant(np.asarray(operation.attributes.get("axes", axes))))
+        if axes != [2, 3] or not operation.attributes.get("keepdims", 1):
+            raise NotLowerable("this kind of mean")
+        return self._GlobalAveragePool(operation, value)
 
     def _Shuffle(self, operation: Operation, value: Any) -> View:
         view = self.view(value).spread()
@@ -251,4 +259,4 @@ def _stacked(planes: tuple[Plane, ...], picks: tuple[tuple[int, int, int], ...])
     height, width = planes[0].layer.size
     gain, offset = np.array([planes[index][1:] for index, _, _ in picks], np.float32).T
     layer = layers.Stack(tuple(plane.layer for plane in planes), (height // block, width // block), picks, gain, offset)
-    return View.of(Node("layer", (), layer.size, layer.channels, layer=layer))
+    return View.of(Node("layer", (), layer.size, layer.channels, make=lambda *_: layer))

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
-from upreel.models.layers import Channel, Layer, Size
+from upreel.models.layers import Channel, Layer, Mean, Size
 
 Node = TypeVar("Node")
 Region = tuple[range, range]  # rows, columns
@@ -133,6 +134,12 @@ class Program:
     def cuts(self) -> list[int]:
         """The places where one stage can end and another begin, both ends included."""
         return [*(index for index, layer in enumerate(self.layers) if not isinstance(layer, Channel)), len(self.layers)]
+
+    @property
+    def phases(self) -> list["Program"]:
+        """A mean of whole columns has to wait for every row, so it starts a new range of layers."""
+        waits = [index for index, layer in enumerate(self.layers) if isinstance(layer, Mean) and not layer.axis]
+        return [self.stage(*span) for span in pairwise(sorted({0, *waits, len(self.layers)}))] if waits else [self]
 
     @property
     def multiply_adds(self) -> int:

@@ -1,12 +1,14 @@
 """What an ONNX tensor is during lowering. Joining, slicing and shuffling channels only change a view's indices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from upreel.models import layers
 from upreel.models.fusion import Node
 from upreel.models.layers import Layer, Size
 
@@ -77,16 +79,34 @@ class View:
         if self.scale == 1:
             return self
         (node,), order = (view := self.single()).nodes, view.order
-        size = node.size[0] * self.scale, node.size[1] * self.scale
-        return View.of(Node("shuffle", (node,), size, len(order), order))
+        return View.of(Node("layer", (node,), self.size, len(order), make=partial(layers.Shuffle, order=order)))
+
+    @property
+    def size(self) -> Size:
+        height, width = self.nodes[0].size
+        return height * self.scale, width * self.scale
+
+    def through(self, kind: Callable[..., Layer], size: Size, **fields: object) -> "View":
+        """After a layer that treats each channel alike."""
+        view, make = self.spread(), partial(kind, **fields)
+        return View(tuple(Node("layer", (node,), size, node.channels, make=make) for node in view.nodes), view.order)
 
 
 @dataclass(frozen=True, eq=False)
 class Cropped:
-    """Rows and columns of a view. Only the end of a graph may crop, as it does to undo its own padding."""
+    """Runs of rows and columns of a view. At the end of a graph, cropping waits until there are only planes."""
 
     view: View
     positions: tuple[NDArray, NDArray]
+
+    @cached_property
+    def as_view(self) -> View:
+        rows, columns = self.positions
+        if (len(rows), len(columns)) == self.view.size:
+            return self.view
+        return self.view.through(
+            layers.Sampled, (len(rows), len(columns)), corner=(int(rows[0]), int(columns[0])), step=1
+        )
 
 
 def of_one_scale(views: Sequence[View]) -> Sequence[View]:
@@ -109,8 +129,14 @@ def per_channel(constant: NDArray | float, leading: Sequence[int]) -> NDArray:
 
 
 def applied(operator: str, *operands: View | NDArray | float) -> View:
-    """One of `Formula`'s operators over views and constants. A single channel is repeated to match the others."""
-    views = list(of_one_scale([operand for operand in operands if isinstance(operand, View)]))
+    """One of `Formula`'s operators over views and constants. A single channel or pixel is repeated as needed."""
+    views = [operand for operand in operands if isinstance(operand, View)]
+    size = max(view.size for view in views)
+    views = [
+        view.through(layers.Sampled, size, corner=(0, 0), step=0) if view.size == (1, 1) != size else view
+        for view in views
+    ]
+    views = list(of_one_scale(views))
     channels, scale, size = max(len(view.order) for view in views), views[0].scale, views[0].nodes[0].size
     if any(view.nodes[0].size != size for view in views):
         raise NotLowerable("features of different sizes")

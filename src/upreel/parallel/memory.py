@@ -9,12 +9,15 @@ from upreel.engines.rig import MOST_STREAMS
 from upreel.errors import Refused
 from upreel.media.formats import PictureFormat
 from upreel.models.layers import Graph
-from upreel.models.program import Program, Tile, read_region
+from upreel.models.program import WHOLE, Program, Tile, read_region
 from upreel.parallel.layout import Layout
+from upreel.parallel.stages import tensor_bytes
 
 RING_ROWS = 12  # that the native engine keeps of a tensor, generously
 RUNTIME_BYTES = 6  # for each live value of a graph: a float, and half as much again in copies between layouts
 LEAST_SIDE = 64  # of a tile, in source pixels
+
+Formats = tuple[PictureFormat, PictureFormat]
 
 
 def activation_bytes(program: Program, treatment: Treatment, backend: Backend, tile: Tile) -> float:
@@ -32,6 +35,14 @@ def activation_bytes(program: Program, treatment: Treatment, backend: Backend, t
 
 def held_bytes(program: Program, treatment: Treatment, backend: Backend, layout: Layout) -> float:
     """What all the calls on one device hold together."""
+    if backend.fuses and treatment.sees_whole_frame:
+        return max(
+            sum(
+                tensor_bytes(each, backend)
+                for each in {*program.crossing(program.layers.index(phase.layers[0])), *phase.outputs}
+            )
+            for phase in program.phases
+        ) + layout.cores * max(activation_bytes(phase, treatment, backend, WHOLE) for phase in program.phases)
     rows, columns = layout.tiles
     is_alone = layout.is_frugal or (layout.tiles != (1, 1) and layout.stages == 1)
     calls = layout.cores if backend.fuses else 1 if is_alone else min(layout.cores, MOST_STREAMS)
@@ -39,12 +50,16 @@ def held_bytes(program: Program, treatment: Treatment, backend: Backend, layout:
     return largest * (1 if backend.is_on_gpu else calls)
 
 
-def sees_whole_frame(treatment: Treatment, backend: Backend) -> bool:
-    return not backend.fuses and any(model.sees_whole_frame for model in treatment.float_models)
+def needs_a_graph_runtime(treatment: Treatment, backend: Backend, formats: Formats, limit: float) -> bool:
+    """Only those can run a model that sees the whole frame on parts of one that does not fit."""
+    if not (backend.fuses and treatment.sees_whole_frame):
+        return False
+    program = compose(*formats, treatment, fused=True, is_grey=False).main
+    return held_bytes(program, treatment, backend, Layout()) > limit
 
 
 def fitted(
-    layout: Layout, treatment: Treatment, backend: Backend, formats: tuple[PictureFormat, PictureFormat], limit: float
+    layout: Layout, treatment: Treatment, backend: Backend, formats: Formats, limit: float
 ) -> tuple[Layout, Treatment]:
     """Work on fewer frames at once, and then on smaller parts of them, until the activations are within a limit."""
     source = formats[0]
@@ -56,7 +71,7 @@ def fitted(
             layout = replace(layout, is_frugal=True)
         elif max(height, width) < 2 * LEAST_SIDE:
             raise Refused(f"even the smallest tiles need about {needed / 1e6:,.0f} MB: raise --max-memory")
-        elif sees_whole_frame(treatment, backend):
+        elif treatment.sees_whole_frame:
             height, width = (height * 3 // 4, width) if height > width else (height, width * 3 // 4)
             multiple = max(model.facts.multiple for model in treatment.float_models)
             treatment = replace(treatment, at_most=(height + -height % multiple, width + -width % multiple))

@@ -9,6 +9,7 @@ import numpy as np
 from upreel.engines.backend import Backend
 from upreel.engines.cuda.parts import depth_of, dtype_of
 from upreel.errors import Refused
+from upreel.models.layers import Layer
 from upreel.models.program import Program
 
 
@@ -21,16 +22,14 @@ class Split:
         return [program.stage(*span) for span in pairwise(self.cuts)]
 
 
+def tensor_bytes(layer: Layer, backend: Backend) -> int:
+    precision = "fp16" if backend.precision == "int16" else backend.precision
+    return layer.size[0] * layer.size[1] * depth_of(layer) * dtype_of(layer, precision).itemsize
+
+
 def crossing_bytes(program: Program, backend: Backend) -> list[int]:
     """For each of the program's cuts, what a frame sends across it, skips included."""
-    precision = "fp16" if backend.precision == "int16" else backend.precision
-    return [
-        sum(
-            each.size[0] * each.size[1] * depth_of(each) * dtype_of(each, precision).itemsize
-            for each in program.crossing(cut)
-        )
-        for cut in program.cuts
-    ]
+    return [sum(tensor_bytes(each, backend) for each in program.crossing(cut)) for cut in program.cuts]
 
 
 def best_split(

@@ -23,25 +23,26 @@ WARM_UP = 200
 QUANTISED_SHARE = 0.1
 CHECKPOINT_STEPS = 1000
 LEAST_SCORES = 4  # in a run, however short
-ERROR_FLOOR = (1.5 / 255) ** 2  # keeps patches that are already nearly exact from ruling the loss
+SLIGHT_ERROR = 2 / 255  # below which an error counts by its square, so that nearly exact patches do not rule the loss
 
 
-def _errors(network: Network, batch: Pair) -> Tensor:
-    """The mean squared error of each picture in a batch, over the samples of all its planes."""
+def _squared_errors(network: Network, batch: Pair) -> Tensor:
+    """For each picture in a batch, those of the samples of all its planes."""
     small, *large = (torch.from_numpy(planes).to(network.peaks) / 255 for planes in (batch.small, *batch.large))
     margins = [network.recipe.halo * scale for scale in network.recipe.scales]
     errors = [
-        (result[:, 0] - truth[:, margin:-margin, margin:-margin]).square().flatten(1)
+        (result[:, 0] - truth[:, margin:-margin, margin:-margin]).flatten(1)
         for result, truth, margin in zip(network(small), large, margins)
     ]
-    return sum(each.sum(1) for each in errors) / sum(each.shape[1] for each in errors)  # type: ignore[return-value]
+    return torch.cat(errors, 1).square()
 
 
 @torch.no_grad()
 def validate(network: Network, pairs: Sequence[Pair]) -> float:
     """Mean PSNR in dB."""
-    errors = [_errors(network, Pair(pair.small[None], [plane[None] for plane in pair.large])) for pair in pairs]
-    return float(-10 * (torch.cat(errors) + 1e-7).log10().mean())
+    batches = (Pair(pair.small[None], [plane[None] for plane in pair.large]) for pair in pairs)
+    errors = torch.stack([_squared_errors(network, batch).mean() for batch in batches])
+    return float(-10 * (errors + 1e-7).log10().mean())
 
 
 def fit(
@@ -69,8 +70,8 @@ def fit(
             network.quantise(torch.from_numpy(patches(training, recipe, 256, rng).small).to(network.peaks) / 255)
         optimiser.param_groups[0]["lr"] = recipe.rate * min((step + 1) / WARM_UP, 1 - step / recipe.steps)
         optimiser.zero_grad()
-        errors = _errors(network, patches(training, recipe, recipe.batch, rng))
-        (errors + ERROR_FLOOR).log().mean().backward()  # the mean PSNR, negated
+        errors = _squared_errors(network, patches(training, recipe, recipe.batch, rng))
+        (errors + SLIGHT_ERROR**2).sqrt().mean(1).log().mean().backward()  # by the logarithm, as PSNR is
         torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0)
         optimiser.step()
         if (step + 1) % min(CHECKPOINT_STEPS, -(-recipe.steps // LEAST_SCORES)) == 0 or step + 1 == recipe.steps:

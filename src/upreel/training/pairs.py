@@ -22,7 +22,7 @@ FLAT = 2.0  # mean step between neighbours, in 8-bit levels, below which a patch
 VIDEO_STRIDE, VIDEO_SHOTS = 24, 100
 LARGEST_SIDE = 768  # of the crop that one pair is made from
 TAUGHT_SIDE = 144  # of a small picture that a teacher enlarges
-UNDAMAGED_SHARE = {False: 0.35, True: 0.08}  # by whether the rest is worn
+UNDAMAGED_SHARE = {False: 0.45, True: 0.08}  # by whether the rest is worn
 GREY_SHARE = 0.12
 MISSED_CUT_SHARE = 0.03
 
@@ -85,7 +85,8 @@ class _PairMaker:
     def _damage(self) -> Damage:
         if self.recipe.clean:
             return "bicubic"
-        if self.rng.random() < UNDAMAGED_SHARE[self.recipe.worn]:
+        share = UNDAMAGED_SHARE[self.recipe.worn] if self.recipe.undamaged is None else self.recipe.undamaged
+        if self.rng.random() < share:
             return "shrunk"
         return "worn" if self.recipe.worn else "compressed"
 

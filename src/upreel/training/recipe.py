@@ -13,7 +13,7 @@ class Recipe:
 
     scale: int = 2
     width: int = 16
-    depth: int = 6  # inner layers
+    depth: int = 5  # inner layers
     window: int = 1
     unshuffle: int = 1
     chroma: bool = False
@@ -23,10 +23,11 @@ class Recipe:
     strength: float = 1.0
     clean: bool = False
     worn: bool = False
+    undamaged: float | None = None  # the share of pairs that are only shrunk
     steps: int = 50_000
     pairs: int = 6000
     batch: int = 8
-    rate: float = 3e-3
+    rate: float = 8e-3
     bf16: bool = False
     seed: int = 0
 
@@ -40,8 +41,10 @@ class Recipe:
             raise Refused(f"--depth {self.depth} must be from 0 to 20")
         if min(self.steps, self.pairs, self.batch, self.rate) <= 0 or self.seed < 0:
             raise Refused("--steps, --pairs, --batch and --rate must be above zero, and --seed not below it")
-        if self.clean and self.worn:
-            raise Refused("--clean and --worn cannot be used together")
+        if self.clean and (self.worn or self.undamaged is not None):
+            raise Refused("--clean cannot be used with --worn or --undamaged")
+        if not 0 <= (self.undamaged or 0) <= 1:
+            raise Refused(f"--undamaged {self.undamaged} must be from 0 to 1")
         if self.chroma and self.window > 1:
             raise Refused("--chroma needs --window 1: a model of several frames reads luma alone")
 

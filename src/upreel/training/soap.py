@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-MOMENTUM, MEMORY, BASIS_STEPS = 0.95, 0.99, 20
+MOMENTUM, MEMORY, DECAY, BASIS_STEPS = 0.9, 0.99, 0.01, 20
 
 
 class Soap(torch.optim.Optimizer):
@@ -20,6 +20,7 @@ class Soap(torch.optim.Optimizer):
         for group in self.param_groups:
             for parameter in group["params"]:
                 gradient = parameter.grad.reshape(len(parameter), -1)
+                parameter *= 1 - group["lr"] * DECAY
                 parameter -= group["lr"] * _direction(gradient, self.state[parameter]).view_as(parameter)
 
 

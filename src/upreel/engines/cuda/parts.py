@@ -22,7 +22,7 @@ def depth_of(layer: Layer) -> int:
 
 
 def is_features(layer: Layer) -> bool:
-    return isinstance(layer, layers.Stack | layers.Pointwise | layers.Shuffle)
+    return isinstance(layer, layers.FEATURES)
 
 
 def dtype_of(layer: Layer, precision: str) -> np.dtype:
@@ -77,6 +77,9 @@ def localised(layer: Layer, region: Region) -> tuple[Layer, list[Region]]:
     elif isinstance(local, layers.Conv):
         top, left = (read.start - span.start + pad for read, span, pad in zip(reads[0], region, local.pad))
         local = replace(local, pad=(top, left))
+    elif isinstance(local, layers.Sampled):
+        top, left = (layer.reach(0, axis, region[axis].start, 0)[0] - reads[0][axis].start for axis in (0, 1))
+        local = replace(local, corner=(top, left))
     return local, reads
 
 

@@ -143,6 +143,19 @@ class TorchEngine(DeviceEngine):
         return add
 
     @_in_torch.register
+    def _sampled(self, layer: layers.Sampled) -> Function:
+        (height, width), (top, left), step = layer.size, layer.corner, layer.step
+        bottom, right = (
+            max(layer.reach(0, axis, 0, layer.size[axis])[1] - layer.inputs[0].size[axis], 0) for axis in (0, 1)
+        )
+
+        def sample(features: Tensor) -> Tensor:
+            features = functional.pad(features, (0, 0, 0, right, 0, bottom)) if bottom or right else features
+            return features[top::step, left::step][:height, :width].contiguous()
+
+        return sample
+
+    @_in_torch.register
     def _shuffle(self, layer: layers.Shuffle) -> Function:
         return self._squares(padded(layer.order, depth_of(layer), 0))
 

@@ -62,7 +62,7 @@ class NativeEngine(Engine):
             regions = self.program.regions(tile, lambda layer: self.steps[layer].block)
             return sum((layer.multiply_adds / layer.size[0]) * len(rows) for layer, (rows, _) in regions.items())
 
-        bands = max(1, min(threads, self.program.outputs[0].size[0] // LEAST_BAND))
+        bands = max(1, min(threads, max(layer.size[0] for layer in self.program.outputs) // LEAST_BAND))
         while not at_any_cost and bands > 1 and sum(map(cost, grid(bands, 1))) > MOST_OVERLAP * cost(WHOLE):
             bands //= 2
         return grid(bands, 1)

@@ -98,6 +98,42 @@ class Stack(Kernel):
             e.write(e.convert(e.plus(e.times(values, gain), offset), scalar(target.storage.dtype)), target.pixel(0, x))
 
 
+def _write_features(e: Emitter, value: Value, target: Rows, x: Value, channel: Index) -> None:
+    e.write(e.convert(value, scalar(target.storage.dtype)), target.pixel(0, x), (channel, target.storage.item_bytes))
+
+
+@dataclass(frozen=True)
+class Sampled(Kernel):
+    left: int
+    step: int
+
+    def emit(self, e: Emitter, call: Call) -> None:
+        (source,), target = call.inputs, call.output
+        with e.loop(call.start, call.stop) as x, e.loop(0, target.storage.depth, e.lanes) as channel:
+            pixel = source.pixel(0, e.add(e.mul(x, x.type(self.step)), x.type(self.left)))
+            _write_features(
+                e, read_features(e, source, pixel, (channel, source.storage.item_bytes)), target, x, channel
+            )
+
+
+@dataclass(frozen=True)
+class Mean(Kernel):
+    axis: int
+    count: int
+
+    def emit(self, e: Emitter, call: Call) -> None:
+        (source,), channels = call.inputs, range(0, call.output.storage.depth, e.lanes)
+        with e.loop(call.start, call.stop) as x:
+
+            def add(index: Value, totals: list[Value]) -> list[Value]:
+                pixel = source.pixel(0, index) if self.axis else source.pixel(index, x)
+                values = (read_features(e, source, pixel, each * source.storage.item_bytes) for each in channels)
+                return list(map(e.plus, totals, values))
+
+            for channel, total in zip(channels, e.fold((0, self.count, 1), [e.floats(None)] * len(channels), add)):
+                _write_features(e, e.times(total, 1 / self.count), call.output, x, channel)
+
+
 @dataclass(frozen=True)
 class Shuffle(Kernel):
     order: tuple[int, ...]  # [channel, y, x], flattened

@@ -17,6 +17,7 @@ from upreel.engines.native.isa import Isa
 
 SLACK = 128  # pixels that a kernel may read or write past the columns it is asked for
 ALIGNMENT = 64
+MOST_LOADED = 128  # pointers to rows that are read once, at a kernel's start
 _LLVM_LOCK = threading.Lock()
 
 # This pass turns each chain of sums into a tree, which needs more registers than the kernels leave free.
@@ -66,7 +67,11 @@ class Rows:
 
     def pixel(self, row: Index, x: Index, group: Index = 0) -> Value:
         e = self.emitter
-        start = self.loaded[row] if isinstance(row, int) else e.read(POINTER, self.table, (row, 8))
+        start = (
+            self.loaded[row]
+            if isinstance(row, int) and row < len(self.loaded)
+            else e.read(POINTER, self.table, (row, 8))
+        )
         return e.at(start, (x, self.storage.pixel_bytes), *([] if group == 0 else [(group, self.pitch)]))
 
     def kind(self, count: int) -> Type:
@@ -84,7 +89,7 @@ class Call:
         tensors, position = [], len(HEADER) + signature.constants
         for storage, count in signature.tensors:
             table = e.at(record, 8 * position + 8)
-            loaded = [e.read(POINTER, table, 8 * row) for row in range(count)]
+            loaded = [e.read(POINTER, table, 8 * row) for row in range(min(count, MOST_LOADED))]
             tensors.append(Rows(e, storage, count, table, e.read(I64, record, 8 * position), loaded))
             position += 1 + count
         self.output, self.inputs = tensors[0], tensors[1:]

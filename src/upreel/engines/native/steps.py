@@ -23,8 +23,8 @@ def storage_of(layer: Layer, isa: Isa, precision: str) -> Storage:
             return Storage(np.int32, groups=layer.channels)
         case layers.IntegerConv():
             return Storage(np.uint8, integer.GROUP, layer.channels // integer.GROUP)
-        case layers.Stack() | layers.Pointwise() | layers.Shuffle():
-            is_half = precision == "int16" and layer.channels > NARROW
+        case _ if isinstance(layer, layers.FEATURES):
+            is_half = precision == "int16" and layer.channels > NARROW and layer.size[1] > 1  # a mean scales a frame
             return Storage(np.float16 if is_half else np.float32, layer.channels + -layer.channels % isa.lanes)
     return Storage(np.int16)
 
@@ -62,6 +62,10 @@ def _step_of(layer: Layer, isa: Isa, precision: str) -> Step:
             return direct_step(layer, isa, depth)
         case layers.Pointwise():
             return Step(features.Pointwise(layer.formula), [features.padded_channels(layer.constants, depth)])
+        case layers.Sampled():
+            return Step(features.Sampled(layer.corner[1], layer.step))
+        case layers.Mean():
+            return Step(features.Mean(layer.axis, layer.inputs[0].size[layer.axis]))
         case layers.Shuffle():
             return Step(features.Shuffle(tuple(layer.order.ravel().tolist())), block=layer.scale)
         case layers.Scatter():
