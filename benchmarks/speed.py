@@ -12,7 +12,8 @@ from upreel.engines.devices import usable_cores
 from upreel.engines.native.emitter import I16, Emitter, vector
 from upreel.engines.native.engine import NativeEngine
 from upreel.engines.native.isa import host_isa
-from upreel.engines.native.kernel import Compiled, aligned_zeros
+from upreel.engines.native.kernel import aligned_zeros
+from upreel.engines.native.machine_code import Compiled
 from upreel.models import layers
 from upreel.models.loading import load_model
 from upreel.models.program import Program

@@ -1,5 +1,8 @@
 """Every instruction set gives the reference's bytes."""
 
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,8 +11,10 @@ from hypothesis import strategies as st
 from tests.networks import integer_net
 from upreel.engines.backend import Backend
 from upreel.engines.base import Staged
+from upreel.engines.native import machine_code
 from upreel.engines.native.engine import NativeEngine
 from upreel.engines.native.isa import ISAS, host_isa, supported
+from upreel.engines.native.kernel import runner_module
 from upreel.engines.reference import ReferenceEngine
 from upreel.models import layers
 from upreel.models.loading import load_model
@@ -122,6 +127,22 @@ def test_nothing_outside_the_output_is_written():
 def test_an_array_of_the_wrong_size_never_reaches_machine_code():
     with pytest.raises(ValueError, match="expected"):
         NativeEngine(whole_picture((9, 13)))(np.zeros((9, 12), np.uint8))
+
+
+def test_saved_machine_code_is_used_unless_it_is_torn(monkeypatch, tmp_path):
+    def in_a_new_process(module):
+        monkeypatch.setattr(machine_code, "_KEPT", {})
+        return machine_code.kept("runner", host_isa(), module)
+
+    make = partial(runner_module, host_isa())
+    monkeypatch.setenv("UPREEL_CACHE", str(tmp_path))
+    code = in_a_new_process(make).code
+    assert in_a_new_process(lambda: 1 / 0).address
+    (saved,) = Path("kernels").iterdir()
+    saved.write_bytes(saved.read_bytes()[:-9])
+    assert in_a_new_process(make).code == code
+    monkeypatch.setenv("UPREEL_CACHE", str(saved.absolute()))  # where no folder can be made
+    assert in_a_new_process(make).code == code
 
 
 def test_the_buffers_of_a_whole_frame_fit_in_a_cache():

@@ -16,7 +16,8 @@ from tests.networks import compact, float_program, loaded
 from upreel.engines.native.emitter import I8, I64, POINTER, Emitter
 from upreel.engines.native.engine import NativeEngine
 from upreel.engines.native.isa import ISAS
-from upreel.engines.native.kernel import kernel_module, runner_module, target_machine
+from upreel.engines.native.kernel import kernel_module, runner_module
+from upreel.engines.native.machine_code import target_machine
 from upreel.engines.reference import ReferenceEngine
 from upreel.models.program import WHOLE
 

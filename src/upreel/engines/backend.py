@@ -60,7 +60,7 @@ class Backend:
 
         if len(phases := program.phases) > 1:  # which hold whole frames of features, so they take one at a time
             engines = [Banded(NativeEngine(phase, self.precision), threads) for phase in phases]
-            return Spread([Staged(program, engines, self.block_of, keeps_links=False)], 1)
+            return Spread([Staged(program, engines, self.block_of, keeps_links=True)], 1)
         stages: list[Engine] = []
         done = 0
         for is_graph, run in groupby(program.layers, key=lambda layer: isinstance(layer, Graph | Channel)):

@@ -1,6 +1,7 @@
 """What every engine does: run a range of layers over a rectangle of a frame."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,6 +18,8 @@ from upreel.models.program import WHOLE, Area, Band, Program, Region, Tile
 
 class Engine(ABC):
     """Runs one program. Tensors are whole-frame arrays whose rows are each contiguous, in the program's order."""
+
+    device: Any = "cpu"
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -72,35 +75,39 @@ class Spread(Engine):
 class Staged(Engine):
     """Engines for consecutive ranges of a program's layers. Calls from several threads keep all of them busy.
 
-    `block_of` gives the side of the squares that they compute a layer in. With `keeps_links`, the tensors between them
-    are used again, which is faster, and otherwise each lasts until its last reader, and only a tile's part is resident.
+    `block_of` gives the side of the squares that they compute a layer in. A tensor between them lasts until its last
+    reader. With `keeps_links`, its memory is then used again, which is faster, and otherwise it is freed.
     """
 
     def __init__(
         self, program: Program, stages: Sequence[Engine], block_of: Callable[[Layer], int], *, keeps_links: bool
     ) -> None:
         super().__init__(program)
-        self.stages, self.keeps_links, self._idle = stages, keeps_links, list[dict[Layer, Any]]()
+        self.stages, self.keeps_links, self._spare = stages, keeps_links, defaultdict[object, list](list)
         self._areas = cache(lambda tile: program.needs(tile, block_of))
+        self._makers = {layer: stage for stage in stages for layer in stage.program.outputs}
+        self._last_readers = {layer: stage for stage in stages for layer in stage.program.inputs}
 
     def new_tensor(self, layer: Layer) -> NDArray:
-        ends = (stage for stage in self.stages if layer in stage.program.inputs + stage.program.outputs)
-        return next(ends, self.stages[0]).new_tensor(layer)
+        return (self._makers | self._last_readers).get(layer, self.stages[0]).new_tensor(layer)
+
+    def _spares_like(self, layer: Layer) -> list:
+        return self._spare[self._makers[layer].device, layer.form]
+
+    def _link(self, layer: Layer) -> Any:
+        with suppress(IndexError):
+            return self._spares_like(layer).pop()
+        return self._makers[layer].new_link(layer)
 
     def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
-        ends, links = dict(zip(self.program.inputs + self.program.outputs, [*inputs, *outputs])), {}
-        with suppress(IndexError):
-            links = self._idle.pop()
-        for number, stage in enumerate(self.stages, 1):
-            links |= {layer: stage.new_link(layer) for layer in stage.program.outputs if layer not in ends | links}
-            tensors, part = ends | links, stage.program
-            given, made = ([tensors[layer] for layer in each] for each in (part.inputs, part.outputs))
-            stage.run(given, made, self._areas(tile))
-            if not self.keeps_links:
-                wanted = {layer for later in self.stages[number:] for layer in later.program.inputs}
-                links = {layer: link for layer, link in links.items() if layer in wanted}
-                del tensors, given, made
-        self._idle.append(links)
+        ends = dict(zip(self.program.inputs + self.program.outputs, [*inputs, *outputs]))
+        tensors = dict(ends)
+        for stage in self.stages:
+            given, made = stage.program.inputs, stage.program.outputs
+            tensors |= {layer: self._link(layer) for layer in made if layer not in ends}
+            stage.run([tensors[layer] for layer in given], [tensors[layer] for layer in made], self._areas(tile))
+            for layer in (each for each in given if self._last_readers[each] is stage and each not in ends):
+                self._spares_like(layer).extend([tensors.pop(layer)] * self.keeps_links)
 
 
 class Banded(Engine):

@@ -40,6 +40,11 @@ class Layer:
     def multiply_adds(self) -> int:
         return 0
 
+    @property
+    def form(self) -> tuple:
+        """Equal for tensors that can take each other's memory."""
+        return type(self), self.size, self.channels, getattr(self, "dtype", None), getattr(self, "is_residual", None)
+
     def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
         """The half-open range of input `index` that a range of the output reads. It may pass the input's edges.
 

@@ -1,5 +1,6 @@
 """Predicts the memory that upscaling takes, and cuts frames into tiles until it fits."""
 
+from collections import Counter
 from dataclasses import replace
 
 from upreel.engines.backend import Backend
@@ -33,16 +34,20 @@ def activation_bytes(program: Program, treatment: Treatment, backend: Backend, t
     return total
 
 
+def _link_bytes(program: Program, backend: Backend) -> int:
+    """Of the whole tensors between a program's phases, where those of one form take turns."""
+    most: Counter[tuple] = Counter()
+    for phase in program.phases:
+        live = {*program.crossing(program.layers.index(phase.layers[0])), *phase.outputs}
+        most |= Counter((layer.form, tensor_bytes(layer, backend)) for layer in live)
+    return sum(size * count for (_, size), count in most.items())
+
+
 def held_bytes(program: Program, treatment: Treatment, backend: Backend, layout: Layout) -> float:
     """What all the calls on one device hold together."""
     if backend.fuses and treatment.sees_whole_frame:
-        return max(
-            sum(
-                tensor_bytes(each, backend)
-                for each in {*program.crossing(program.layers.index(phase.layers[0])), *phase.outputs}
-            )
-            for phase in program.phases
-        ) + layout.cores * max(activation_bytes(phase, treatment, backend, WHOLE) for phase in program.phases)
+        rings = sum(activation_bytes(phase, treatment, backend, WHOLE) for phase in program.phases)
+        return _link_bytes(program, backend) + layout.cores * rings
     rows, columns = layout.tiles
     is_alone = layout.is_frugal or (layout.tiles != (1, 1) and layout.stages == 1)
     calls = layout.cores if backend.fuses else 1 if is_alone else min(layout.cores, MOST_STREAMS)

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from upreel.engines.base import Engine
 from upreel.engines.native.isa import Isa, host_isa
-from upreel.engines.native.kernel import Compiled, aligned_zeros, compiled, compiled_runner
+from upreel.engines.native.kernel import aligned_zeros, compiled, compiled_runner
+from upreel.engines.native.machine_code import Compiled
 from upreel.engines.native.schedule import Schedule
 from upreel.engines.native.steps import step_of, storage_of
 from upreel.models.layers import Layer

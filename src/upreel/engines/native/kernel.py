@@ -1,27 +1,20 @@
 """What a kernel is, how it is called, and how it is compiled."""
 
-import ctypes
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
 from upreel.engines.native.emitter import I64, POINTER, Emitter, Index, Type, Value, scalar, vector
 from upreel.engines.native.isa import Isa
+from upreel.engines.native.machine_code import Compiled, kept
 
 SLACK = 128  # pixels that a kernel may read or write past the columns it is asked for
 ALIGNMENT = 64
 MOST_LOADED = 128  # pointers to rows that are read once, at a kernel's start
-_LLVM_LOCK = threading.Lock()
-
-# This pass turns each chain of sums into a tree, which needs more registers than the kernels leave free.
-llvm.set_option("upreel", "-x86-machine-combiner=false")
 
 
 class Storage(NamedTuple):
@@ -141,42 +134,9 @@ def runner_module(isa: Isa, name: str = "entry") -> ir.Module:
     return e.module
 
 
-def target_machine(isa: Isa, *, jit: bool = True) -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(isa.triple or llvm.get_process_triple())
-    features = ",".join(f"+{feature}" for feature in isa.features)
-    return target.create_target_machine(features=features, opt=2, jit=jit, codemodel="jitdefault" if jit else "small")
-
-
-class Compiled:
-    """Machine code in this process. Calling it releases the GIL."""
-
-    def __init__(self, isa: Isa, module: ir.Module) -> None:
-        with _LLVM_LOCK:
-            parsed = llvm.parse_assembly(str(module))
-            parsed.verify()
-            self._owner = llvm.create_mcjit_compiler(parsed, target_machine(isa))
-            self._owner.finalize_object()
-            self.address: int = self._owner.get_function_address("entry")
-        self.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.address)
-
-
-_KEPT: dict[object, Compiled] = {}
-_KEEPING = threading.Lock()
-
-
-def _once(key: object, isa: Isa, module: Callable[[], ir.Module]) -> Compiled:
-    """Callers keep only the address. Under `functools.cache`, the code of a thread that lost a race would be freed."""
-    with _KEEPING:
-        if (isa, key) not in _KEPT:
-            _KEPT[isa, key] = Compiled(isa, module())
-        return _KEPT[isa, key]
-
-
 def compiled(isa: Isa, kernel: Kernel, signature: Signature) -> Compiled:
-    return _once((kernel, signature), isa, lambda: kernel_module(isa, kernel, signature))
+    return kept((kernel, signature), isa, lambda: kernel_module(isa, kernel, signature))
 
 
 def compiled_runner(isa: Isa) -> Compiled:
-    return _once("runner", isa, lambda: runner_module(isa))
+    return kept("runner", isa, lambda: runner_module(isa))

@@ -1,0 +1,82 @@
+"""Compiles modules, and keeps their machine code for this process and for later ones."""
+
+import ctypes
+import hashlib
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from upreel import models
+from upreel.engines.native.isa import Isa
+from upreel.files import cache_folder
+
+DIGEST_BYTES = 32
+_LOCK = threading.RLock()
+_KEPT: dict[object, "Compiled"] = {}
+
+# This pass turns each chain of sums into a tree, which needs more registers than the kernels leave free.
+llvm.set_option("upreel", "-x86-machine-combiner=false")
+
+
+def target_machine(isa: Isa, *, jit: bool = True) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(isa.triple or llvm.get_process_triple())
+    features = ",".join(f"+{feature}" for feature in isa.features)
+    return target.create_target_machine(features=features, opt=2, jit=jit, codemodel="jitdefault" if jit else "small")
+
+
+class Compiled:
+    """Machine code in this process, from a module or from the `code` of an earlier one. A call releases the GIL."""
+
+    def __init__(self, isa: Isa, module: ir.Module | bytes) -> None:
+        code = module if isinstance(module, bytes) else None
+        made: list[bytes] = []
+        with _LOCK:
+            parsed = llvm.parse_assembly("" if code else str(module))
+            parsed.verify()
+            self._owner = llvm.create_mcjit_compiler(parsed, target_machine(isa))
+            self._owner.set_object_cache(lambda _, result: made.append(result), lambda _: code)
+            self._owner.finalize_object()
+            self.address: int = self._owner.get_function_address("entry")
+        self.code = code or made[0]
+        self.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.address)
+
+
+def kept(key: object, isa: Isa, module: Callable[[], ir.Module]) -> Compiled:
+    """Callers keep only the address. Under `functools.cache`, the code of a thread that lost a race would be freed."""
+    with _LOCK:
+        if (isa, key) not in _KEPT:
+            _KEPT[isa, key] = _from_disk_or_new(_digest(_maker() + repr((isa, key)).encode()), isa, module)
+        return _KEPT[isa, key]
+
+
+def _from_disk_or_new(name: bytes, isa: Isa, module: Callable[[], ir.Module]) -> Compiled:
+    """A file starts with a checksum, as a torn one would crash the process. The cache need not be writable."""
+    with suppress(OSError):
+        saved = (cache_folder("kernels") / name.hex()).read_bytes()
+        if saved[:DIGEST_BYTES] == _digest(name + saved[DIGEST_BYTES:]):
+            return Compiled(isa, saved[DIGEST_BYTES:])
+    result = Compiled(isa, module())
+    with suppress(OSError):
+        (cache_folder("kernels") / name.hex()).write_bytes(_digest(name + result.code) + result.code)
+    return result
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+@cache
+def _maker() -> bytes:
+    """All that decides a kernel's code, apart from its own fields."""
+    sources = sorted(path for file in (__file__, models.__file__) for path in Path(file).parent.glob("*.py"))
+    return _digest(
+        f"{llvmlite.__version__} {llvm.get_process_triple()}".encode() + b"".join(map(Path.read_bytes, sources))
+    )
