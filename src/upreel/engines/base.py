@@ -1,5 +1,6 @@
 """What every engine does: run a range of layers over a rectangle of a frame."""
 
+import mmap
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -94,17 +95,21 @@ class Staged(Engine):
     def _spares_like(self, layer: Layer) -> list:
         return self._spare[self._makers[layer].device, layer.form]
 
-    def _link(self, layer: Layer) -> Any:
+    def _link(self, layer: Layer, tile: Area) -> Any:
         with suppress(IndexError):
             return self._spares_like(layer).pop()
-        return self._makers[layer].new_link(layer)
+        link = self._makers[layer].new_link(layer)
+        if self.keeps_links or tile == WHOLE or not isinstance(link, np.ndarray):
+            return link
+        # NumPy asks for huge pages, which would make whole rows resident for a tile's few columns.
+        return np.ndarray(link.shape, link.dtype, mmap.mmap(-1, link.nbytes))
 
     def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
         ends = dict(zip(self.program.inputs + self.program.outputs, [*inputs, *outputs]))
         tensors = dict(ends)
         for stage in self.stages:
             given, made = stage.program.inputs, stage.program.outputs
-            tensors |= {layer: self._link(layer) for layer in made if layer not in ends}
+            tensors |= {layer: self._link(layer, tile) for layer in made if layer not in ends}
             stage.run([tensors[layer] for layer in given], [tensors[layer] for layer in made], self._areas(tile))
             for layer in (each for each in given if self._last_readers[each] is stage and each not in ends):
                 self._spares_like(layer).extend([tensors.pop(layer)] * self.keeps_links)

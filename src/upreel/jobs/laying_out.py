@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import islice
-from math import ceil
+from math import ceil, inf
 
 from upreel.engines.crops import busiest
 from upreel.engines.gate import blending_decibels
@@ -97,11 +97,12 @@ def frame_bytes(plan: Plan, layout: Layout) -> float:
     (source, target), encoding = plan.formats, plan.delivery.encoding
     held = frames_held(encoding.codec, encoding.options.get("preset"), plan.frames)
     workers = 1 if plan.hardware.is_cluster else layout.workers
-    made = 3 if layout.is_frugal else layout.cores + 2
+    frames = plan.frames or inf
+    made = min(3 if layout.is_frugal else layout.cores + 2, frames)
     return (
         PROGRAM_BYTES
         + RUNTIME_BYTES * (not plan.backend.fuses)
-        + workers * (held * target.frame_bytes + SOURCE_FRAMES * source.frame_bytes)
+        + workers * (held * target.frame_bytes + min(SOURCE_FRAMES, 2 * frames) * source.frame_bytes)
         + made * target.frame_bytes
     )
 

@@ -15,7 +15,7 @@ from upreel.parallel.layout import Layout
 from upreel.parallel.stages import tensor_bytes
 
 RING_ROWS = 12  # that the native engine keeps of a tensor, generously
-RUNTIME_BYTES = 6  # for each live value of a graph: a float, and half as much again in copies between layouts
+RUNTIME_BYTES = 8  # for each live value of a graph: a float, and as much again in copies and freed buffers
 LEAST_SIDE = 64  # of a tile, in source pixels
 
 Formats = tuple[PictureFormat, PictureFormat]

@@ -20,6 +20,7 @@ from upreel.models.program import WHOLE, Area, Program, Tile, grid
 
 MOST_OVERLAP = 1.015  # work in bands against work in one piece, when there are other frames to give a thread
 LEAST_BAND = 32  # rows
+SPARE_BYTES = 32 << 20
 
 
 class NativeEngine(Engine):
@@ -31,6 +32,7 @@ class NativeEngine(Engine):
         self.steps = {layer: step_of(layer, self.isa, precision) for layer in program.layers}
         self.storage_of = cache(lambda layer: storage_of(layer, self.isa, precision))
         self._idle: dict[Area, list[list[NDArray]]] = defaultdict(list)
+        self._calls = self._most_calls = 0
         self._lock = threading.Lock()
 
     @cached_property
@@ -87,7 +89,20 @@ class NativeEngine(Engine):
             externals.append((array.ctypes.data, *array.strides[:2]))
         with self._lock:
             workspace = self._idle[tile].pop() if self._idle[tile] else self._new_workspace(tile)
+            self._calls += 1
+            self._most_calls = max(self._most_calls, self._calls)
         table = np.array(externals, np.int64)
         if len(workspace[0]) > 1:
             self._runner.call(workspace[0].ctypes.data, table.ctypes.data)
-        self._idle[tile].append(workspace)
+        with self._lock:
+            self._calls -= 1
+            self._keep(tile, workspace)
+
+    def _keep(self, tile: Area, workspace: list[NDArray]) -> None:
+        """One for every tile would undo what tiles save, so beyond one for each thread, only small ones are kept."""
+        count = sum(map(len, self._idle.values())) + 1
+        if (
+            count <= self._most_calls
+            or (count - self._most_calls) * sum(each.nbytes for each in workspace) <= SPARE_BYTES
+        ):
+            self._idle[tile].append(workspace)
