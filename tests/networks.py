@@ -132,6 +132,15 @@ def attentive(width=20):
     return net.proto(net.enlarged(net.Add(x, first), width))
 
 
+def normalising(width=24):
+    """By groups of channels as PyTorch exports it, and then by single ones."""
+    net = Net()
+    x = net.conv(net.input, 3, width)
+    grouped = net.InstanceNormalization(net.Reshape(x, [0, 4, -1]), *net.rng.uniform(0.5, 1, (2, 4)))
+    x = net.conv(net.Relu(net.Reshape(grouped, net.Shape(x))), width, 10)
+    return net.proto(net.enlarged(net.InstanceNormalization(x, *net.rng.uniform(0.5, 1, (2, 10))), 10))
+
+
 def pooled(tint=(0.0, 0.0, 0.0)):
     """Sees the whole frame in a way that cannot be lowered. It can also be made to shift colours."""
     net = Net()

@@ -18,6 +18,7 @@ from tests.networks import (
     decibels,
     float_program,
     loaded,
+    normalising,
     pooled,
     scenery,
     span,
@@ -112,10 +113,11 @@ def test_any_strided_convolution_is_right_or_left_to_a_graph_runtime(size, taps,
         assert decibels(engine(*planes), by_onnx_runtime(proto.SerializeToString(), planes)) > 90
 
 
-@pytest.mark.parametrize("size", [(1, 1), (35, 53), (150, 41)])
+@pytest.mark.parametrize("size", [(2, 3), (35, 53), (150, 41)])
+@pytest.mark.parametrize("network", [attentive, normalising])
 @pytest.mark.parametrize("engine", ["reference", "native fp32", "native int16"])
-def test_means_of_the_whole_frame_are_right(engine, size):
-    assert agreement(attentive(), size, *ENGINES[engine][:2]) > ENGINES[engine][2]
+def test_means_of_the_whole_frame_are_right(engine, network, size):
+    assert agreement(network(), size, *ENGINES[engine][:2]) > ENGINES[engine][2]
 
 
 def test_and_the_same_on_any_number_of_threads():

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from upreel.cluster.links import Link
 
 Tensors = dict[Layer, Any]
+SETS_ON_A_CPU, SETS_ON_A_GPU = 2, 4  # of a stage's tensors: one is computed while another travels
 
 
 def ranks_of(layout: Layout, lane: int) -> list[int]:
@@ -47,10 +48,12 @@ class Station:
         self.area = cache(lambda tile: program.needs(tile, backend.block_of))
         self._crossing = [program.crossing(cut) for cut in route.cuts]
         self._idle = list[Tensors]()
+        self._room = threading.Semaphore(SETS_ON_A_GPU if backend.is_on_gpu else SETS_ON_A_CPU)
         self._turn = nullcontext() if backend.is_on_gpu else threading.Lock()
 
     def tensors(self, besides: Sequence[Layer] = ()) -> Tensors:
         """Room for all that arrives here or leaves. Give it back with `release`."""
+        self._room.acquire()
         try:
             return self._idle.pop()
         except IndexError:
@@ -59,6 +62,7 @@ class Station:
 
     def release(self, tensors: Tensors) -> None:
         self._idle.append(tensors)
+        self._room.release()
 
     def parts(self, boundary: int, tensors: Tensors, tile: Tile) -> list[Any]:
         """What crosses a cut for one tile, skips included."""
@@ -92,14 +96,18 @@ class Lane(Engine):
             station.run(given | dict(zip(self.program.outputs, outputs)), tile)
             return
         own = station.tensors(self.program.inputs) if self.runs_first_stage else {}
-        if self.runs_first_stage:
-            station.run(own | given, tile)
-        with ends.sending:
-            ends.outward.send([_header(self.number, tile), *station.parts(self.runs_first_stage, own | given, tile)])
-            before, ends.last = ends.last, threading.Event()
-            arrived = ends.last
-        if self.runs_first_stage:
-            station.release(own)
+        try:
+            if self.runs_first_stage:
+                station.run(own | given, tile)
+            with ends.sending:
+                ends.outward.send(
+                    [_header(self.number, tile), *station.parts(self.runs_first_stage, own | given, tile)]
+                )
+                before, ends.last = ends.last, threading.Event()
+                arrived = ends.last
+        finally:
+            if self.runs_first_stage:
+                station.release(own)
         try:
             before.wait()
             ends.inward.receive([_header(0, tile), *station.parts(-1, dict(zip(self.program.outputs, outputs)), tile)])

@@ -22,6 +22,7 @@ OPERATORS: dict[str, Any] = {
     "max": np.maximum,
     "min": np.minimum,
     "sigmoid": lambda value: 0.5 + 0.5 * np.tanh(value / 2),
+    "rsqrt": lambda value: value**-0.5,
     "leak": lambda value, slope: np.where(value < 0, value * slope, value),
 }
 
@@ -145,6 +146,7 @@ def _pointwise(layer: layers.Pointwise, *inputs: NDArray) -> NDArray:
         return _convolved(np.rint(values / layer.steps).clip(-127, 127), weights, layer.size) * multipliers
 
     leaves: dict[str, Any] = {"sum": convolved, "input": inputs.__getitem__, "constant": layer.constants.__getitem__}
+    leaves["single"] = leaves["input"]
     return evaluate(layer.formula, OPERATORS | leaves).astype(np.float32)
 
 
@@ -156,7 +158,7 @@ def _sampled(layer: layers.Sampled, features: NDArray) -> NDArray:
 
 @compute.register
 def _mean(layer: layers.Mean, features: NDArray) -> NDArray:
-    return features.mean(layer.axis, float, keepdims=True).astype(np.float32)
+    return (features ** (1 + layer.of_squares)).mean(layer.axis, float, keepdims=True).astype(np.float32)
 
 
 @compute.register

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 
 class Formula(NamedTuple):
-    """A tree whose leaves are `sum` (the convolution's), `input` and `constant`, the last two with an index.
+    """A tree whose leaves are `sum` (the convolution's), and with an index, `constant`, `input` and `single` (an input
+    of one pixel).
 
-    Its operators are add, sub, mul, max, min, sigmoid, and leak (the first argument, times the second if negative).
+    Its operators are add, sub, mul, max, min, sigmoid, rsqrt, and leak (the first, times the second if negative).
     """
 
     operator: str

@@ -29,7 +29,9 @@ class Node:
 def fuse(result: Node) -> Layer:
     nodes = in_order([result], lambda node: node.inputs)
     stored = {result, *(node for node in nodes if node.make)}
-    stored |= {source for node in nodes if node.kind in ("conv", "layer") for source in node.inputs}
+    stored |= {
+        source for node in nodes for source in node.inputs if node.kind in ("conv", "layer") or source.size != node.size
+    }
 
     def convs_under(root: Node) -> list[Node]:
         def inside(node: Node) -> tuple[Node, ...]:
@@ -37,11 +39,14 @@ def fuse(result: Node) -> Layer:
 
         return [node for node in in_order([root], inside) if node.kind == "conv"]
 
-    # A layer holds one convolution, and no convolution is computed twice.
+    depths: dict[Node, int] = {}
+    for node in nodes:
+        depths[node] = 1 + max((depths[each] for each in node.inputs), default=0)
+    # A layer holds one convolution, and none is computed twice. It is the deepest, so that a short skip is made late.
     users = Counter(conv for root in stored for conv in convs_under(root))
     for root in list(stored):
         convs = convs_under(root)
-        kept = max((conv for conv in convs if users[conv] == 1), key=nodes.index, default=None)
+        kept = max((conv for conv in convs if users[conv] == 1), key=depths.__getitem__, default=None)
         stored |= {conv for conv in convs if conv is not kept}
     layers: dict[Node, Layer] = {}
     for node in nodes:
@@ -62,7 +67,7 @@ def _layer_of(root: Node, conv: Node | None, layers: dict[Node, Layer]) -> Layer
             return Formula("sum")
         if node in layers:
             inputs.append(layers[node])
-            return Formula("input", slot=len(inputs) - 1)
+            return Formula("input" if node.size == root.size else "single", slot=len(inputs) - 1)
         if node.kind == "constant":
             constants.append(node.values)
             return Formula("constant", slot=len(constants) - 1)

@@ -182,7 +182,7 @@ class Stack(Layer):
 
 @_layer
 class Pointwise(Layer):
-    """A formula over float features of one shape, with `constants[slot, channel]`."""
+    """A formula over float features of one shape or of a single pixel, with `constants[slot, channel]`."""
 
     formula: Formula
     constants: NDArray[np.float32]
@@ -190,6 +190,9 @@ class Pointwise(Layer):
     @property
     def channels(self) -> int:
         return self.constants.shape[1]
+
+    def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
+        return (start, stop) if self.inputs[index].size == self.size else (0 * start, 0 * stop + 1)
 
 
 @_layer
@@ -206,7 +209,7 @@ class Conv(Pointwise):
 
     def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
         if index >= self.sources:
-            return start, stop
+            return super().reach(index, axis, start, stop)
         return start - self.pad[axis], stop - self.pad[axis] + self.weights.shape[2 + axis] - 1
 
 
@@ -225,10 +228,7 @@ class QuantisedConv(Conv):
 
 @_layer
 class Sampled(Layer):
-    """Float features at every `step`th pixel from a corner on, and zero past their far edges.
-
-    A step of one crops, and a step of zero repeats one pixel.
-    """
+    """Float features at every `step`th pixel from a corner on, and zero past their far edges."""
 
     corner: tuple[int, int]
     step: int
@@ -243,9 +243,10 @@ class Sampled(Layer):
 
 @_layer
 class Mean(Layer):
-    """Of float features, along the whole of one axis."""
+    """Of float features, or of their squares, along the whole of one axis."""
 
     axis: int
+    of_squares: bool = False
 
     @property
     def channels(self) -> int:

@@ -1,17 +1,17 @@
 """Turns a network into fused layers, by its operators alone."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.models import convolutions, layers
+from upreel.models import convolutions, layers, statistics
 from upreel.models.fusion import Node, fuse
 from upreel.models.layers import Layer
 from upreel.models.quantised import IntegerNetwork, IntegerWeights
 from upreel.models.resampling import TRIANGLE, Grid, gathered, padded, resampled
+from upreel.models.statistics import Grouped
 from upreel.models.trace import Operation, Shape, Trace
 from upreel.models.views import Cropped, NotLowerable, Plane, Planes, View, applied, joined, per_channel
 
@@ -76,7 +76,6 @@ class _Lowering:
 
     def __init__(self, traced: Trace) -> None:
         self.traced = traced
-        self.stacked = cache(_stacked)
 
     def lower(self, operation: Operation, inputs: list[Any]) -> Any:
         kind = operation.kind
@@ -93,7 +92,7 @@ class _Lowering:
 
     def view(self, value: Any) -> View:
         if isinstance(value, Planes) and value.index.ndim == 2 and len(value.index) == 1:
-            return self.stacked(tuple(value.listed()), tuple((index, 0, 0) for index in range(value.index.size)))
+            return _stacked(tuple(value.listed()), tuple((index, 0, 0) for index in range(value.index.size)))
         if isinstance(value, Cropped):
             return value.as_view
         if not isinstance(value, View):
@@ -142,8 +141,14 @@ class _Lowering:
     _ConvTranspose = _Conv
 
     def _GlobalAveragePool(self, _: Operation, value: Any) -> View:
-        view = self.view(value)
-        return view.through(layers.Mean, (view.size[0], 1), axis=1).through(layers.Mean, (1, 1), axis=0)
+        return statistics.mean(self.view(value))
+
+    def _InstanceNormalization(self, operation: Operation, value: Any, gain: Any, bias: Any) -> Any:
+        view, groups = value if isinstance(value, Grouped) else (self.view(value), len(_constant(gain)))
+        view = statistics.normalised(view, groups, operation.attributes.get("epsilon", 1e-5))
+        for operator, values in (("mul", gain), ("add", bias)):
+            view = applied(operator, view, _constant(values).repeat(len(view.order) // groups)[:, None, None])
+        return Grouped(view, groups) if isinstance(value, Grouped) else view
 
     def _ReduceMean(self, operation: Operation, value: Any, axes: Any = ()) -> View:
         axes = sorted(axis % 4 for axis in _constant(np.asarray(operation.attributes.get("axes", axes))))
@@ -158,7 +163,7 @@ class _Lowering:
     def _Unshuffle(self, operation: Operation, value: Any) -> View:
         if not isinstance(value, Planes):
             raise NotLowerable("an unshuffle after the first layer")
-        return self.stacked(tuple(value.listed()), tuple(map(tuple, operation.attributes["picks"].tolist())))
+        return _stacked(tuple(value.listed()), tuple(map(tuple, operation.attributes["picks"].tolist())))
 
     def _Resize(self, operation: Operation, value: Any, *_: Any) -> Any:
         before, after = self._shapes(operation)
@@ -224,6 +229,10 @@ class _Lowering:
         before, after = self._shapes(operation)
         if before == after:
             return value
+        if isinstance(value, View | Cropped) and len(after) == 3 and (after[0], before[1] % after[1]) == (1, 0):
+            return Grouped(self.view(value), after[1])
+        if isinstance(value, Grouped) and after == (1, len(value.view.order), *value.view.size):
+            return value.view
         if not isinstance(value, Planes) or before[-2:] != after[-2:]:
             raise NotLowerable("reshaping features")
         return Planes(value.planes, value.index.reshape(after[:-2]))
@@ -255,6 +264,7 @@ def _each_plane(value: Planes, change: Callable[..., Layer], *arguments: Any) ->
 
 
 def _stacked(planes: tuple[Plane, ...], picks: tuple[tuple[int, int, int], ...]) -> View:
+    """Made anew for each use, as planes are far smaller than features to hold across a long skip."""
     block = max(row for _, row, _ in picks) + 1
     height, width = planes[0].layer.size
     gain, offset = np.array([planes[index][1:] for index, _, _ in picks], np.float32).T

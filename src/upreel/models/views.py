@@ -130,17 +130,13 @@ def per_channel(constant: NDArray | float, leading: Sequence[int]) -> NDArray:
 
 def applied(operator: str, *operands: View | NDArray | float) -> View:
     """One of `Formula`'s operators over views and constants. A single channel or pixel is repeated as needed."""
-    views = [operand for operand in operands if isinstance(operand, View)]
-    size = max(view.size for view in views)
-    views = [
-        view.through(layers.Sampled, size, corner=(0, 0), step=0) if view.size == (1, 1) != size else view
-        for view in views
-    ]
-    views = list(of_one_scale(views))
-    channels, scale, size = max(len(view.order) for view in views), views[0].scale, views[0].nodes[0].size
-    if any(view.nodes[0].size != size for view in views):
+    given = [operand for operand in operands if isinstance(operand, View)]
+    sizes = {view.size for view in given}
+    if len(sizes - {(1, 1)}) > 1:
         raise NotLowerable("features of different sizes")
-    nodes = []
+    views = list(of_one_scale(given))
+    channels, scale = max(len(view.order) for view in views), views[0].scale
+    size, nodes = max(view.nodes[0].size for view in views), []
     for operand in operands:
         if isinstance(operand, View):
             view = views.pop(0)

@@ -1,7 +1,7 @@
 """Kernels that move float features about or apply a formula to them. A vector's lanes are channels."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from math import factorial, log
 
 import numpy as np
@@ -51,7 +51,7 @@ def finish(e: Emitter, call: Call, formula: Formula, place: tuple[Index, Value, 
     row, x, channel = place
     target = call.output
 
-    def operand(slot: int) -> Value:
+    def operand(row: Index, x: Index, slot: int) -> Value:
         rows = call.inputs[slot]
         return read_features(e, rows, rows.pixel(row, x), (channel, rows.storage.item_bytes))
 
@@ -61,7 +61,8 @@ def finish(e: Emitter, call: Call, formula: Formula, place: tuple[Index, Value, 
 
     operators = {
         "sum": lambda _: total,
-        "input": operand,
+        "input": partial(operand, row, x),
+        "single": partial(operand, 0, 0),
         "constant": lambda slot: e.read(e.floats, call.constants[0], 4 * slot * target.storage.depth, (channel, 4)),
         "add": e.plus,
         "sub": e.minus,
@@ -69,6 +70,7 @@ def finish(e: Emitter, call: Call, formula: Formula, place: tuple[Index, Value, 
         "max": e.larger,
         "min": e.smaller,
         "sigmoid": lambda value: _sigmoid(e, value),
+        "rsqrt": lambda value: e.fdiv(e.like(value, 1.0), e.apply("sqrt", e.larger(value, e.like(value, 1e-30)))),
         "leak": leak,
     }
     value = e.convert(evaluate(formula, operators), scalar(target.storage.dtype))  # type: ignore[arg-type]
@@ -120,6 +122,7 @@ class Sampled(Kernel):
 class Mean(Kernel):
     axis: int
     count: int
+    of_squares: bool
 
     def emit(self, e: Emitter, call: Call) -> None:
         (source,), channels = call.inputs, range(0, call.output.storage.depth, e.lanes)
@@ -128,7 +131,10 @@ class Mean(Kernel):
             def add(index: Value, totals: list[Value]) -> list[Value]:
                 pixel = source.pixel(0, index) if self.axis else source.pixel(index, x)
                 values = (read_features(e, source, pixel, each * source.storage.item_bytes) for each in channels)
-                return list(map(e.plus, totals, values))
+                return [
+                    e.plus(total, e.times(value, value) if self.of_squares else value)
+                    for total, value in zip(totals, values)
+                ]
 
             for channel, total in zip(channels, e.fold((0, self.count, 1), [e.floats(None)] * len(channels), add)):
                 _write_features(e, e.times(total, 1 / self.count), call.output, x, channel)

@@ -65,7 +65,7 @@ def _step_of(layer: Layer, isa: Isa, precision: str) -> Step:
         case layers.Sampled():
             return Step(features.Sampled(layer.corner[1], layer.step))
         case layers.Mean():
-            return Step(features.Mean(layer.axis, layer.inputs[0].size[layer.axis]))
+            return Step(features.Mean(layer.axis, layer.inputs[0].size[layer.axis], layer.of_squares))
         case layers.Shuffle():
             return Step(features.Shuffle(tuple(layer.order.ravel().tolist())), block=layer.scale)
         case layers.Scatter():
