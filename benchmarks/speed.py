@@ -18,13 +18,14 @@ from upreel.models import layers
 from upreel.models.loading import load_model
 from upreel.models.program import Program
 
-OUTSIDE = {  # with the planes it takes, the target against tuned vs-mlrt, and frames at 540p
-    "Compact": ("RealESRGANv2-animevideo-xsx2.onnx", "rgb", 2.2, 24),
-    "SPAN": ("2xNomosUni_span_multijpg_fp32_opset17.onnx", "rgb", 2, 24),
-    "SuperUltraCompact": ("2x_AnimeJaNai_HD_V3_SuperUltraCompact.onnx", "rgb", 2, 144),
-    "ArtCNN": ("ArtCNN_R8F64.onnx", "luma", 2, 18),
-    "Real-CUGAN": ("bilibili_pro_conservative_x2_fp16_op17.onnx", "rgb", 0.95, 8),
+OUTSIDE = {  # with the planes it takes, the target against vs-mlrt's fastest setting that passes the gate, and frames
+    "Compact": ("RealESRGANv2-animevideo-xsx2.onnx", "rgb", 2.2, 48),
+    "SPAN": ("2xNomosUni_span_multijpg_fp32_opset17.onnx", "rgb", 2, 48),
+    "SuperUltraCompact": ("2x_AnimeJaNai_HD_V3_SuperUltraCompact.onnx", "rgb", 2, 240),
+    "ArtCNN": ("ArtCNN_R8F64.onnx", "luma", 2, 32),
+    "Real-CUGAN": ("bilibili_pro_conservative_x2_fp16_op17.onnx", "rgb", 0.95, 16),
 }
+FAIL_IN_BF16 = {"Real-CUGAN"}
 
 
 def standard(repeats: int) -> None:
@@ -94,11 +95,12 @@ def encoded(repeats: int) -> None:
         figure("  time against CPU time over the cores", job.seconds * usable_cores() / job.cpu_seconds, "x", most=1.1)
 
 
-def outside(repeats: int, heights: tuple[int, ...] = (540, 1080), modes: tuple[str, ...] = ("tuned",)) -> None:
+def outside(repeats: int) -> None:
     """Outside models at `--precision auto` with the colour lock on, decode to Y4M."""
-    for height in heights:
+    for height in (540, 1080):
         for name, (file, planes, target, frames) in OUTSIDE.items():
-            frames = frames if height == 540 else max(frames // 12, 2 * usable_cores())
+            frames = max(frames * 540**2 // height**2, 2 * usable_cores())
+            modes = ["default", "tuned"] if height == 540 or name in FAIL_IN_BF16 else ["tuned"]
             clip, model = live_action(height, frames), scratch(file)
             model.write_bytes(load_model(str(material("data/models", file))).exported())  # vs-mlrt refuses fp16 files
             ours = [*UPREEL, "upscale", clip, "--model", model, "--scale", 2]
@@ -107,12 +109,8 @@ def outside(repeats: int, heights: tuple[int, ...] = (540, 1080), modes: tuple[s
             )
             for label, each in runs.items():
                 figure(f"{name}, {height}p: {label}", frames / each.seconds, "fps")
-            figure(
-                "  against the faster",
-                min(runs[mode].seconds for mode in modes) / runs["ours"].seconds,
-                "x",
-                least=target,
-            )
+            fair = "default" if name in FAIL_IN_BF16 else min(modes, key=lambda mode: runs[mode].seconds)
+            figure(f"  against {fair}", runs[fair].seconds / runs["ours"].seconds, "x", least=target)
             figure("  memory", runs["ours"].megabytes, "MB", most=700 if (name, height) == ("Compact", 1080) else None)
             plan = json.loads(subprocess.check_output([*UPREEL, "inspect", *map(str, ours[4:]), "--json"]))["plan"]
             figure(f"  {plan['engine']} {plan['precision']}, from fp32", plan["fidelity_db"] or np.inf, "dB", least=55)

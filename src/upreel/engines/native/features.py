@@ -120,6 +120,7 @@ class Sampled(Kernel):
 
 @dataclass(frozen=True)
 class Mean(Kernel):
+    slack = 0  # a whole column is held for it
     axis: int
     count: int
     of_squares: bool

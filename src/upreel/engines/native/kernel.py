@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -90,6 +90,8 @@ class Call:
 
 class Kernel(ABC):
     """Code for a few rows of one layer. Subclasses are frozen dataclasses, and equal ones share compiled code."""
+
+    slack: ClassVar[int] = SLACK
 
     @abstractmethod
     def emit(self, e: Emitter, call: Call) -> None: ...

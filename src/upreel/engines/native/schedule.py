@@ -4,6 +4,7 @@ A row is made just before it is first read, and its slot is reused after it is l
 through the caches without a whole tensor ever existing. All of it is decided here, once; a frame replays it.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from upreel.engines.native.emitter import I64, POINTER, Emitter
 from upreel.engines.native.features import ZERO_COLUMNS
-from upreel.engines.native.kernel import ALIGNMENT, SLACK, Call, Kernel, Signature, Step, Storage
+from upreel.engines.native.kernel import ALIGNMENT, Call, Kernel, Signature, Step, Storage
 from upreel.models.layers import Layer
 from upreel.models.program import Area, Program, Region
 
@@ -25,6 +26,7 @@ class Transfer(Kernel):
     The externals are an (address, row stride, group stride) for each array. The constant is the array's index.
     """
 
+    slack = 0
     inward: bool
 
     def emit(self, e: Emitter, call: Call) -> None:
@@ -129,7 +131,10 @@ class Schedule:
         self.tasks, self.storages = _tasks(program, steps, tile), storages
         self.places = _order(self.tasks) if self.tasks else []
         readers: dict[Layer, list] = {}
+        self._slacks: Counter[Layer] = Counter()
         for task, places in zip(self.tasks, self.places):
+            for layer, _ in task.tensors:
+                self._slacks[layer] = max(self._slacks[layer], task.step.kernel.slack)
             for source, rows in task.reads:
                 readers.setdefault(source, []).append((rows, places))
         self.size = _whole_lines(max((task.step.scratch_bytes for task in self.tasks), default=0))
@@ -143,7 +148,9 @@ class Schedule:
         """One more slot follows the ring, and stays zero for the rows outside the tensor."""
         storage = self.storages[layer]
         margin = _whole_lines(ZERO_COLUMNS * storage.pixel_bytes)
-        pitch = margin + _whole_lines((len(columns) + SLACK) * storage.pixel_bytes) | ALIGNMENT  # odd, for cache sets
+        pitch = (
+            margin + _whole_lines((len(columns) + self._slacks[layer]) * storage.pixel_bytes) | ALIGNMENT
+        )  # odd, for cache sets
         origin = self.size + margin - columns.start * storage.pixel_bytes
         self.rings[layer] = Ring(origin, slots, pitch, pitch * storage.groups)
         self.size += (slots + 1) * pitch * storage.groups
