@@ -122,18 +122,22 @@ def test_training_learns_and_a_stopped_run_resumes_to_the_same_model(pictures, m
 def test_a_search_prunes_slow_shapes_resumes_and_picks_the_best_that_is_fast_enough(pictures, monkeypatch):
     for seed in range(4):
         Image.fromarray(np.uint8(scenery(1, 280, 280, seed)[0] * 255)).save(f"pictures/{seed}.png")
-    monkeypatch.setattr(search, "TIMING_SECONDS", 0.01)
-    real_speed = search.Search._speed
-    monkeypatch.setattr(search.Search, "_speed", lambda self, recipe: real_speed(self, recipe) and 1200 / recipe.width)
+    monkeypatch.setattr(search.Search, "_speed", lambda _, recipe: 30000 / recipe.width**2 / (1 + recipe.depth))
 
     def run(trials, fps=100):
         lines, budget = [], search.Budget(fps, (64, 48), trials, 8)
         found = search.Search([pictures], Path("m.onnx"), RECIPE, budget, "cpu", overwrite=False)
-        return found.run(lambda *_: None, lines.append), lines, [each.user_attrs for each in found.study.trials]
+        return found.run(lambda *_: None, lines.append), lines, found._timed()
 
     run(4)
     winner, lines, trials = run(8)
-    assert len(trials) == 8 and len(lines) <= 4
+    assert len(trials) == 8 and len(lines) == 4
+    assert [(each["shape"]["width"], each["shape"]["depth"]) for each in trials[:4]] == [
+        (16, 0),
+        (8, 3),
+        (32, 0),
+        (12, 1),
+    ]
     slow = [each for each in trials if each and each["fps"] < 50]
     assert slow and not any("decibels" in each for each in slow)
     best = max(

@@ -77,7 +77,7 @@ def search(
     ],
     size: Annotated[str, typer.Option(metavar="480p|576p|720p|1080p|4k|WxH", help="Of the source.")] = "1080p",
     output: OnnxOutput = Path("searched.onnx"),
-    trials: Annotated[int, typer.Option(min=1, metavar="N", help="Shapes to try in all.")] = 40,
+    trials: Annotated[int, typer.Option(min=1, metavar="N", help="Shapes to try in all.")] = 20,
     trial_steps: Annotated[int, typer.Option(min=4, metavar="N", help="Of training, for each shape.")] = 2000,
     device: Device = "auto",
     overwrite: Overwrite = False,

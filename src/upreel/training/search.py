@@ -1,10 +1,12 @@
 """Searches for the best network that this machine runs at a given speed."""
 
 import sqlite3
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
@@ -28,6 +30,8 @@ TIMING_SECONDS = 1.0
 LEAST_SHARE = 0.5  # of the wanted speed; slower shapes are not trained, and those in between only fill in the plot
 SHORTFALL_DECIBELS = 4  # taken off for missing the wanted speed altogether, which steers the sampler back
 PAIRS_A_STEP = 0.5
+FIRST_WIDTHS = (16, 8, 32, 12, 24)  # tried on single frames, to give the sampler and the pruner a standard
+DRAWS_A_TRIAL = 10  # as the sampler repeats itself, and the shapes can run out
 
 
 @dataclass(frozen=True)
@@ -91,20 +95,27 @@ class Search:
         backend = candidates(Treatment(model), "auto", "auto", self.device)[0][0]
         return frames_a_second(Treatment(model), backend, (source, target), usable_cores(), TIMING_SECONDS)
 
+    def _deepest(self, recipe: Recipe) -> tuple[Recipe, float]:
+        """With as many layers as the wanted speed allows, or with none. Spare speed would only be wasted quality."""
+        speed = cache(lambda depth: self._speed(replace(recipe, depth=depth)))
+        depth = bisect_left(range(1, DEEPEST + 1), True, key=lambda depth: speed(depth) < self.budget.fps)
+        return replace(recipe, depth=depth), speed(depth)
+
     def _score(self, trial: optuna.Trial) -> float:
         recipe = replace(
             self.recipe,
             width=4 * trial.suggest_int("width / 4", 1, WIDEST // 4, log=True),
-            depth=trial.suggest_int("depth + 1", 1, DEEPEST + 1, log=True) - 1,
             unshuffle=trial.suggest_categorical("unshuffle", [1, 2]),
             window=trial.suggest_categorical("window", self.windows),
             steps=self.budget.trial_steps,
         )
-        shape = {name: getattr(recipe, name) for name in ("width", "depth", "unshuffle", "window")}
-        if any(each.user_attrs.get("shape") == shape for each in self._finished()):
+        if any(each.params == trial.params for each in self._finished()):
             raise optuna.TrialPruned
-        trial.set_user_attr("shape", shape)
-        trial.set_user_attr("fps", fps := self._speed(recipe))
+        recipe, fps = self._deepest(recipe)
+        trial.set_user_attr(
+            "shape", {name: getattr(recipe, name) for name in ("width", "depth", "unshuffle", "window")}
+        )
+        trial.set_user_attr("fps", fps)
         if fps < LEAST_SHARE * self.budget.fps:
             raise optuna.TrialPruned
         penalty = SHORTFALL_DECIBELS * max(1 - fps / self.budget.fps, 0)
@@ -120,16 +131,22 @@ class Search:
     def _finished(self) -> list[FrozenTrial]:
         return self.study.get_trials(False, (TrialState.COMPLETE, TrialState.PRUNED))
 
+    def _timed(self) -> list[dict[str, Any]]:
+        return [each.user_attrs for each in self._finished() if each.user_attrs]
+
     def run(self, observe: Observer, tell: Callable[[str], object]) -> Recipe:
         """Finish the trials, draw the front, and return the recipe of the best shape that is fast enough."""
         self.observe = observe
-        while len(self._finished()) < self.budget.trials:
+        if not self.study.trials:
+            for width in FIRST_WIDTHS:
+                self.study.enqueue_trial({"width / 4": width // 4, "unshuffle": 1, "window": 1})
+        while len(self._timed()) < self.budget.trials and len(self._finished()) < DRAWS_A_TRIAL * self.budget.trials:
             self.study.sampler = optuna.samplers.TPESampler(seed=self.recipe.seed + len(self._finished()))
             self.study.optimize(self._score, 1)
             if found := self._finished()[-1].user_attrs:
                 outcome = f"{found['decibels']:.2f} dB" if "decibels" in found else "pruned"
                 tell(f"{label_of(found['shape'])}: {found['fps']:.3g} fps, {outcome}")
-        timed = [each.user_attrs for each in self._finished() if each.user_attrs]
+        timed = self._timed()
         scored = [each for each in timed if "decibels" in each]
         if scored:
             points = [Point(label_of(each["shape"]), each["fps"], each["decibels"]) for each in scored]
