@@ -100,13 +100,15 @@ def blu_ray_subtitles():
 
 def subtitle_place(path, width, height):
     """Where a player draws it: left, top, right and bottom in pixels of the video."""
-    graph = f"[0:s]scale={width}:{height}[s];[0:v]lutyuv=y=16[v];[v][s]overlay,trim=0.4,format=gray"
+    graph = f"[0:s]scale={width}:{height}[s];[0:v]lutyuv=y=16[v];[v][s]overlay,trim=0.12,format=gray"
     data = clips.ffmpeg(f"-i {path} -filter_complex {graph} -frames:v 1 -f rawvideo")
     rows, columns = np.nonzero(np.frombuffer(data, np.uint8).reshape(height, width) > 40)
     return [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
 
 
-@pytest.mark.parametrize(("codec", "name"), [("dvdsub", "in.mkv"), ("dvdsub", "in.vob"), ("copy", "in.mkv")])
+@pytest.mark.parametrize(
+    ("codec", "name"), [("dvdsub", "in.mkv"), ("dvdsub", "in.vob"), ("copy", "in.mkv"), ("dvbsub", "in.ts")]
+)
 @pytest.mark.parametrize(
     ("options", "place"),
     [

@@ -28,7 +28,7 @@ OPTIONS: Table = {
     "strength": (float, "0..1", "The teacher's blend with plain resampling."),
     "clean": (bool, "", "Bicubic pairs only, with no compression."),
     "worn": (bool, "", "Add blur, noise and repeated compression."),
-    "undamaged": (float, "0..1", "The share of pairs that are only shrunk: 0.45, or 0.08 with --worn."),
+    "undamaged": (float, "0..1", "The share of pairs that are only shrunk: 0.35, or 0.08 with --worn."),
     "steps": (int, "N", "The last tenth simulates int8."),
     "pairs": (int, "N", "Degraded copies to make in all."),
     "batch": (int, "N", "Patches in a step."),

@@ -97,7 +97,6 @@ def plan_delivery(
         canvas, (start, tracks_cut) = Canvas.of(framing, source.first), _aligned(source, companion, cut, settings)
         label = _timecode(companion, fields, tracks_cut, is_own=not settings.audio_from)
         mux = Mux(MUXERS[suffix], encoding, source.clock, start, tracks_cut, companion, carriage.methods, label, canvas)
-        notes += ["DVB subtitles are not moved with the crop or the bars"] * (canvas.is_changed and carriage.has_dvb)
         mux.rehearse()
     else:
         lost = [*carriage.unheld, *["closed captions"] * needs.has_captions, *["HDR10 data"] * needs.has_static_hdr]

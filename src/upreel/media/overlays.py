@@ -6,6 +6,7 @@ a crop or bars change the canvas and move the pictures on it. One that would fal
 
 import re
 import struct
+from collections import defaultdict
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -13,11 +14,13 @@ from upreel.media.formats import Pair
 from upreel.media.framing import Framing
 from upreel.media.picture import Picture
 
-MOVABLE = ("dvd_subtitle", "hdmv_pgs_subtitle")
+MOVABLE = ("dvd_subtitle", "hdmv_pgs_subtitle", "dvb_subtitle")
 DVD_SIZE = re.compile(rb"size: *(\d+)x(\d+)[^\n]*\n?")
 DVD_ARGUMENT_BYTES = {3: 2, 4: 2, 5: 6, 6: 4}
 DVD_AREA, DVD_END = 5, 0xFF
 PGS_COMPOSITION, PGS_WINDOWS = 0x16, 0x17
+DVB_SYNC, DVB_PAGE, DVB_REGION, DVB_DISPLAY = 0x0F, 0x10, 0x11, 0x14
+DVB_SIZE = 720, 576  # where no display is defined
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,10 @@ class Canvas:
         """A packet that cannot be followed is left as it is, for the player to make of it what it can."""
         data = bytearray(packet)
         try:
-            self._move_dvd(self.dvd_size(header), data) if codec == "dvd_subtitle" else self._move_pgs(data)
+            if codec == "dvd_subtitle":
+                self._move_dvd(self.dvd_size(header), data)
+            else:
+                (self._move_dvb if codec == "dvb_subtitle" else self._move_pgs)(data)
         except (IndexError, OverflowError, struct.error):
             return packet
         return bytes(data)
@@ -95,3 +101,37 @@ class Canvas:
             across, down = shifts.get(window) or (self.shift(old, 0, x, 1), self.shift(old, 1, y, 1))
             struct.pack_into(">HH", data, at + 4, x + across, y + down)
             at += 16 if flags & 0x80 else 8
+
+    def _move_dvb(self, data: bytearray) -> None:
+        """A page places regions, whose sizes later segments give, within a window of the display."""
+        bodies, place = defaultdict[int, list[range]](list), 0
+        while data[place : place + 1] == bytes([DVB_SYNC]):
+            body = range(place + 6, place + 6 + int.from_bytes(data[place + 4 : place + 6]))
+            bodies[data[place + 1]].append(body)
+            place = body.stop
+        old, origin = DVB_SIZE, (0, 0)
+        for body in bodies[DVB_DISPLAY]:
+            right, bottom = struct.unpack_from(">HH", data, body.start + 1)
+            old, origin = (
+                (right + 1, bottom + 1),
+                struct.unpack_from(">H2xH", data, body.start + 5) if len(body) > 5 else origin,
+            )
+        sizes = {data[body.start]: struct.unpack_from(">HH", data, body.start + 2) for body in bodies[DVB_REGION]}
+        for at in (at for body in bodies[DVB_PAGE] for at in body[2::6]):
+            for axis, length in enumerate(sizes.get(data[at], (1, 1))):
+                start = origin[axis] + int.from_bytes(data[(field := at + 2 + 2 * axis) : field + 2])
+                struct.pack_into(">H", data, field, start + self.shift(old, axis, start, length))
+        if bodies[DVB_PAGE]:
+            page = bodies[DVB_PAGE][0].start
+            display = struct.pack(
+                ">BB2sHBHH",
+                DVB_SYNC,
+                DVB_DISPLAY,
+                data[page - 4 : page - 2],
+                5,
+                data[page + 1] & 0xF0 | 7,
+                *(side - 1 for side in self.size(old)),
+            )
+            for body in reversed(bodies[DVB_DISPLAY]):
+                del data[body.start - 6 : body.stop]
+            data[:0] = display

@@ -38,7 +38,6 @@ class Carriage:
     unheld: list[str]  # what this container cannot hold, and another could
     notes: list[str]
     is_usual: bool  # nothing is converted, and ordinary players read all of it
-    has_dvb: bool = False  # subtitles
 
 
 def codec_name(stream: Stream) -> str:
@@ -89,8 +88,7 @@ def plan_carriage(source: "Companion", muxer: str | None) -> Carriage:
                 unheld.append(describe(stream))
             else:
                 notes.append(f"{describe(stream)} is left out: no output can carry it")
-        has_dvb = any(codec_name(container.streams[index]) == "dvb_subtitle" for index in methods)
-    return Carriage(methods, unheld, notes, is_usual, has_dvb)
+    return Carriage(methods, unheld, notes, is_usual)
 
 
 def _method(stream: Stream, muxer: str) -> Method | None:

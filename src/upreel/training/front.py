@@ -37,7 +37,8 @@ def draw(panels: Mapping[str, Sequence[Point]], speed: str, path: Path, budget: 
             axes.axvline(budget, color="firebrick", linestyle="--")
         axes.set(xscale="log", xlabel=speed, ylabel=measure)
         axes.margins(0.14)
-        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+        is_wide = max(each.fps for each in points) > 5 * min(each.fps for each in points)
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5) if is_wide else "all"), minor_formatter=NullFormatter())
         axes.xaxis.set_major_formatter("{x:g}")
         axes.grid(alpha=0.3)
     with appearing(path) as partial:

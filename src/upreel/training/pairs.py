@@ -22,7 +22,7 @@ FLAT = 2.0  # mean step between neighbours, in 8-bit levels, below which a patch
 VIDEO_STRIDE, VIDEO_SHOTS = 24, 100
 LARGEST_SIDE = 768  # of the crop that one pair is made from
 TAUGHT_SIDE = 144  # of a small picture that a teacher enlarges
-UNDAMAGED_SHARE = {False: 0.45, True: 0.08}  # by whether the rest is worn
+UNDAMAGED_SHARE = {False: 0.35, True: 0.08}  # by whether the rest is worn
 GREY_SHARE = 0.12
 MISSED_CUT_SHARE = 0.03
 
@@ -69,10 +69,14 @@ class _PairMaker:
         self.smallest = least + 2 * motion.MARGIN
 
     def _varied(self, shot: Sequence[av.VideoFrame]) -> list[NDArray[np.uint8]]:
-        """At a random size and turn. Shrinking also removes the marks of the material's own compression."""
+        """At a random size and turn. Resizing also blurs the marks of the material's own compression.
+
+        Half are enlarged, as a camera's frames are softer than photographs that were shrunk for a screen.
+        """
         rng, first = self.rng, shot[0]
-        zoom = max(rng.choice([1, 1, rng.uniform(0.6, 0.9)]), (self.smallest + 1) / min(first.width, first.height))
-        width, height = (int(side * min(zoom, 1)) for side in (first.width, first.height))
+        zoom = rng.choice([rng.uniform(0.55, 1), rng.uniform(1, 1.5)])
+        zoom = max(zoom, (self.smallest + 1) / min(first.width, first.height))
+        width, height = (int(side * zoom) for side in (first.width, first.height))
         top, left = (rng.integers(max(1, side - LARGEST_SIDE)) for side in (height, width))
         turns, is_grey, pictures = int(rng.integers(4)), rng.random() < GREY_SHARE, []
         for frame in shot:
