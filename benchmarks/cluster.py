@@ -70,7 +70,7 @@ def layouts(_: int) -> None:
     """Two one-core workers against one."""
     model = material(COMPACT)
     with two_nodes() as cluster:
-        for height, frames in {270: 120, 1080: 16}.items():
+        for height, frames in {270: 120, 540: 64, 1080: 16}.items():
             seconds = {}
             for name, (workers, tiles, stages) in LAYOUTS.items():
                 options = {"model": model, "workers": workers, "tiles": tiles, "stages": stages}

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -44,7 +45,8 @@ class Station:
     def __init__(self, route: Route, stage: int, cores: int) -> None:
         program, backend = route.program, route.backend
         self.route, self.stage = route, stage
-        self.engine = Banded(backend.build(program.stage(*route.cuts[stage : stage + 2]), cores), cores)
+        own = backend.build(program.stage(*route.cuts[stage : stage + 2]), cores)
+        self.engine = Banded(own, cores, ThreadPoolExecutor(cores, "band"))
         self.area = cache(lambda tile: program.needs(tile, backend.block_of))
         self._crossing = [program.crossing(cut) for cut in route.cuts]
         self._idle = list[Tensors]()

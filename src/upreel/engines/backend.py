@@ -1,6 +1,7 @@
 """The engine, precision and devices that a job is pinned to, and the engine that runs a program with them."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -59,7 +60,8 @@ class Backend:
         from upreel.engines.openvino import OpenVinoEngine
 
         if len(phases := program.phases) > 1:  # which hold whole frames of features, so they take one at a time
-            engines = [Banded(NativeEngine(phase, self.precision), threads) for phase in phases]
+            pool = ThreadPoolExecutor(threads, "band")
+            engines = [Banded(NativeEngine(phase, self.precision), threads, pool) for phase in phases]
             return Spread([Staged(program, engines, self.block_of, keeps_links=True)], 1)
         stages: list[Engine] = []
         done = 0

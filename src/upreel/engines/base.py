@@ -4,7 +4,7 @@ import mmap
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import suppress
 from functools import cache, partial
 from queue import SimpleQueue
@@ -116,12 +116,12 @@ class Staged(Engine):
 
 
 class Banded(Engine):
-    """Shares each call among threads of its own."""
+    """Shares each call among the threads of a pool."""
 
-    def __init__(self, engine: Engine, threads: int) -> None:
+    def __init__(self, engine: Engine, threads: int, pool: Executor) -> None:
         super().__init__(engine.program)
         self._engine, self._bands = engine, len(engine.tiles(threads, at_any_cost=True))
-        self._pool = ThreadPoolExecutor(self._bands, "band")
+        self._pool = pool
 
     def new_tensor(self, layer: Layer) -> NDArray:
         return self._engine.new_tensor(layer)
