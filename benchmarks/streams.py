@@ -139,11 +139,11 @@ def _share(report: dict) -> float:
 
 
 def live(_: int) -> None:
-    """540p30 to 1080p for ten minutes, and for two with everything moved to one core half-way."""
+    """540p30 to 1080p for ten minutes, and again with everything moved to one core half-way."""
     print("on two cores")
     figure("  frames by the chosen model", _share(_stream(540, 600)), "%", least=99)
     print("with a core taken away")
-    figure("  frames by the chosen model", _share(_stream(540, 120, takes_a_core=True)), "%")
+    figure("  frames by the chosen model", _share(_stream(540, 600, takes_a_core=True)), "%")
 
 
 def dealt(_: int) -> None:
