@@ -104,6 +104,7 @@ def outside(repeats: int) -> None:
             clip, model = live_action(height, frames), scratch(file)
             model.write_bytes(load_model(str(material("data/models", file))).exported())  # vs-mlrt refuses fp16 files
             ours = [*UPREEL, "upscale", clip, "--model", model, "--scale", 2]
+            plan = json.loads(subprocess.check_output([*UPREEL, "inspect", *map(str, ours[4:]), "--json"]))["plan"]
             runs = medians(
                 {"ours": [*ours, "-o", "-"]} | {mode: peer(clip, model, planes, mode) for mode in modes}, repeats
             )
@@ -112,5 +113,4 @@ def outside(repeats: int) -> None:
             fair = "default" if name in FAIL_IN_BF16 else min(modes, key=lambda mode: runs[mode].seconds)
             figure(f"  against {fair}", runs[fair].seconds / runs["ours"].seconds, "x", least=target)
             figure("  memory", runs["ours"].megabytes, "MB", most=700 if (name, height) == ("Compact", 1080) else None)
-            plan = json.loads(subprocess.check_output([*UPREEL, "inspect", *map(str, ours[4:]), "--json"]))["plan"]
             figure(f"  {plan['engine']} {plan['precision']}, from fp32", plan["fidelity_db"] or np.inf, "dB", least=55)

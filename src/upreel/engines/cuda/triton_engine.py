@@ -62,7 +62,7 @@ def _integer_constants(layer: layers.IntegerConv) -> list[NDArray]:
 
 
 class TritonEngine(TorchEngine):
-    """Rare layers are left to PyTorch: a change of primaries, limits, and a shuffle that joins no convolution."""
+    """Rare layers are left to PyTorch: a change of primaries, limits, sampling, and a shuffle on its own."""
 
     def __init__(self, program: Program, precision: str, device: str, tuning: int = 0) -> None:
         super().__init__(program, precision, device)
@@ -177,7 +177,7 @@ class TritonEngine(TorchEngine):
         if isinstance(layer, layers.Pointwise):
             compute = self._float_kernel(layer, None, layer.size[1] * depth_of(layer), depth_of(layer))
             return lambda *inputs: compute(self.empty(layer), inputs)
-        if isinstance(layer, layers.Enlarging | layers.LightMix | layers.Clamp):
+        if isinstance(layer, layers.Enlarging | layers.Sampled | layers.LightMix | layers.Clamp):
             return super().function_of(layer)
         kernel, constants, keywords = self._plane_kernel(layer)
 
