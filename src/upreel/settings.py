@@ -67,7 +67,7 @@ class Settings:
     encoder_option: Sequence[str] | Mapping[str, str] = ()
     deinterlace: str = "auto"
     field_order: str = "auto"
-    frame_rate: str | float = 24
+    frame_rate: str | float | None = None
     start: str | float | None = None
     duration: str | float | None = None
     salvage: bool = False
@@ -198,6 +198,12 @@ class Settings:
 
     @property
     def sequence_rate(self) -> Fraction:
+        return self.output_rate or Fraction(24)
+
+    @property
+    def output_rate(self) -> Fraction | None:
+        if self.frame_rate is None:
+            return None
         try:
             rate = Fraction(str(self.frame_rate))
         except (ValueError, ZeroDivisionError):

@@ -48,7 +48,7 @@ OPTIONS: Table = {
     "encoder_option": (list[str], "K=V", "An FFmpeg option for the encoder. May be repeated."),
     "deinterlace": (str, "", "auto decides for each stretch; video gives a frame a field; film undoes 3:2 pulldown."),
     "field_order": (str, "", "Which field is shown first."),
-    "frame_rate": (str, "RATE", "The rate of an image sequence."),
+    "frame_rate": (str, "RATE", "The constant rate of the output, and of an image sequence (default: 24)."),
     "start": (str, "TIME", "Skip this much, in seconds or as H:MM:SS."),
     "duration": (str, "TIME", "Stop after this much."),
     "salvage": (bool, "", "Accept a source that is cut short or badly damaged."),
