@@ -1,82 +1,107 @@
-"""The models that have names: those in the package, and well-known ones that are fetched from their publishers."""
+"""Named models: the built-in ones, and well-known ones that are downloaded from their publishers."""
 
-import shutil
-import urllib.request
-from dataclasses import dataclass
+import logging
+import ssl
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from upreel.errors import Refused
-from upreel.files import appearing, cache_folder
+from upreel.files import cache_folder
+
+log = logging.getLogger(__name__)
 
 BUILT_IN = {
-    "standard": "x2 luma, int8: a faithful enlargement of clean or compressed video",
-    "fast": "x2 luma, int8: a fifth of the arithmetic, for most of the gain",
-    "quality": "x2 luma, int8: the most faithful to single frames, at over six times the arithmetic",
-    "temporal": "x2 luma, int8: reads the frame before and after as well",
-    "restore": "x4 luma and chroma, int8: cleans and sharpens worn SD",
-    "standard_x3": "x3 luma, int8: what standard stands for when enlarging about three times",
-    "standard_x4": "x4 luma, int8: what standard stands for when enlarging four times or more",
+    "standard": "x2 luma, int8: faithful upscaling of clean or compressed video",
+    "fast": "x2 luma, int8: most of standard's gain for a quarter of the computation",
+    "quality": "x2 luma, int8: the most faithful on single frames, at over seven times standard's computation",
+    "temporal": "x2 luma, int8: also reads the previous and the next frame",
+    "restore": "x4 luma and chroma, int8: cleans and sharpens degraded SD",
+    "standard_x3": "x3 luma, int8: standard uses these weights at ratios of 2.9 and above",
+    "standard_x4": "x4 luma, int8: standard uses these weights at ratios of 3.9 and above",
 }
-VARIANTS = {"standard": {3.9: "standard_x4", 2.9: "standard_x3"}}  # by the least enlargement that each is used for
+VARIANTS = {"standard": {3.9: "standard_x4", 2.9: "standard_x3"}}  # by minimum ratio, largest first
 BUILT_IN_LICENCE = "CC-BY-SA-4.0"
 TIMEOUT_SECONDS = 30
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
+    """A model that can be downloaded. The file at `address` must have the checksum `sha256`."""
+
     purpose: str
-    licence: str
     address: str
+    sha256: str
+    licence: str = "BSD-3-Clause"
 
 
 _REAL_ESRGAN = "https://github.com/xinntao/Real-ESRGAN/releases/download"
 CATALOGUE = {
     "realesr-general": Entry(
-        "x4 RGB: cleans and sharpens worn live action; natural at --strength 0.65",
-        "BSD-3-Clause",
+        "x4 RGB: cleans and sharpens degraded live action; looks natural at --strength 0.65",
         f"{_REAL_ESRGAN}/v0.2.5.0/realesr-general-x4v3.pth",
+        "8dc7edb9ac80ccdc30c3a5dca6616509367f05fbc184ad95b731f05bece96292",
     ),
     "realesr-animevideo": Entry(
-        "x4 RGB: animation", "BSD-3-Clause", f"{_REAL_ESRGAN}/v0.2.5.0/realesr-animevideov3.pth"
+        "x4 RGB: animation",
+        f"{_REAL_ESRGAN}/v0.2.5.0/realesr-animevideov3.pth",
+        "b8a8376811077954d82ca3fcf476f1ac3da3e8a68a4f4d71363008000a18b75d",
     ),
     "realesrgan-x2": Entry(
-        "x2 RGB: photographs; very heavy", "BSD-3-Clause", f"{_REAL_ESRGAN}/v0.2.1/RealESRGAN_x2plus.pth"
+        "x2 RGB: photographs; very slow",
+        f"{_REAL_ESRGAN}/v0.2.1/RealESRGAN_x2plus.pth",
+        "49fafd45f8fd7aa8d31ab2a22d14d91b536c34494a5cfe31eb5d89c2fa266abb",
     ),
     "realesrgan-x4": Entry(
-        "x4 RGB: photographs; very heavy", "BSD-3-Clause", f"{_REAL_ESRGAN}/v0.1.0/RealESRGAN_x4plus.pth"
+        "x4 RGB: photographs; very slow",
+        f"{_REAL_ESRGAN}/v0.1.0/RealESRGAN_x4plus.pth",
+        "4fa0d38905f75ac06eb49a7951b426670021be3018265fd191d2125df9d682f1",
     ),
 }
 
 
-def variant_for(name: str, enlargement: float) -> str | None:
-    return next((variant for least, variant in VARIANTS.get(name, {}).items() if enlargement >= least), None)
+def variant_for(name: str, ratio: float) -> str | None:
+    """The built-in weights that replace model `name` at this upscaling ratio, if there are any."""
+    return next((variant for minimum, variant in VARIANTS.get(name, {}).items() if ratio >= minimum), None)
 
 
 def built_in_path(name: str) -> Path:
     return Path(__file__).with_name("weights") / f"{name}.onnx"
 
 
-def fetched(name: str) -> Path:
-    """The file of a catalogue model, downloaded the first time it is asked for."""
-    entry = CATALOGUE[name]
-    path = cache_folder("downloads") / entry.address.rpartition("/")[2]
-    if not path.exists():
+@contextmanager
+def catalogue_file(name: str) -> Iterator[Path]:
+    """Yield a catalogue model's file, downloading it unless the cache has a copy with the right checksum.
+
+    If the cache cannot be written, the file is temporary, and is deleted when the block ends.
+    """
+    with ExitStack() as cleanup:
         try:
-            with appearing(path) as partial:
-                with (
-                    urllib.request.urlopen(entry.address, timeout=TIMEOUT_SECONDS) as reply,
-                    partial.open("wb") as file,
-                ):
-                    shutil.copyfileobj(reply, file)
-                if reply.length:
-                    raise OSError("the download is incomplete")
+            path = _download(name, cache_folder("downloads"))
         except OSError as error:
-            raise Refused(f"cannot fetch {name} from {entry.address}: {error}") from None
-    return path
+            log.info("downloading %s to a temporary folder, because the cache cannot be written: %s", name, error)
+            path = _download(name, Path(cleanup.enter_context(tempfile.TemporaryDirectory())))
+        yield path
 
 
-def from_hub(reference: str) -> Path:
-    """The file that `hf:OWNER/REPO/FILE` names."""
+def _download(name: str, folder: Path) -> Path:
+    """Raises `Refused` for a network error or a wrong checksum, and `OSError` only for a problem with `folder`."""
+    import pooch  # type: ignore[import-untyped]
+    from requests import RequestException
+
+    entry = CATALOGUE[name]
+    pooch.get_logger().setLevel(logging.WARNING)
+    certificates = ssl.get_default_verify_paths().cafile  # the system's or SSL_CERT_FILE, which requests ignores
+    downloader = pooch.HTTPDownloader(chunk_size=1 << 20, timeout=TIMEOUT_SECONDS, verify=certificates or True)
+    try:
+        return Path(pooch.retrieve(entry.address, entry.sha256, Path(entry.address).name, folder, None, downloader))
+    except (RequestException, ValueError) as error:
+        raise Refused(f"cannot download {name} from {entry.address}: {error}") from None
+
+
+def hub_file(reference: str) -> Path:
+    """Download `hf:OWNER/REPO/FILE` into Hugging Face's own cache, and return its path."""
     parts = reference.removeprefix("hf:").split("/", 2)
     if len(parts) < 3 or not all(parts):
         raise Refused(f"--model {reference} must have the form hf:OWNER/REPO/FILE")
@@ -85,4 +110,4 @@ def from_hub(reference: str) -> Path:
     try:
         return Path(hf_hub_download("/".join(parts[:2]), parts[2], library_name="upreel"))
     except Exception as error:  # its errors share no base class
-        raise Refused(f"cannot fetch {reference}: {str(error).strip().splitlines()[0]}") from None
+        raise Refused(f"cannot download {reference}: {str(error).strip().splitlines()[0]}") from None

@@ -22,11 +22,12 @@ def load_model(reference: str) -> Model:
     if reference in catalogue.BUILT_IN:
         return _read(catalogue.built_in_path(reference), reference)
     if reference in catalogue.CATALOGUE:
-        return _read(catalogue.fetched(reference), reference)
+        with catalogue.catalogue_file(reference) as path:
+            return _read(path, reference)
     if not is_model_reference(reference):
         names = ", ".join([*catalogue.BUILT_IN, *catalogue.CATALOGUE])
         raise Refused(f"unknown model {reference!r}: use {names}, or an .onnx, .pth or .safetensors file")
-    path = catalogue.from_hub(reference) if reference.startswith("hf:") else Path(reference)
+    path = catalogue.hub_file(reference) if reference.startswith("hf:") else Path(reference)
     return _read(path, path.name)
 
 
