@@ -207,15 +207,50 @@ def server(tmp_path):
         running.shutdown()
 
 
-def test_a_catalogue_model_is_fetched_once(server, monkeypatch):
-    address, requests = server
+@pytest.fixture
+def published(server, monkeypatch, tmp_path):
+    """Adds the catalogue model `here`, served on loopback, and gives its checksum."""
+    monkeypatch.setenv("UPREEL_CACHE", str(tmp_path / "cache"))
     saved(compact(), "published.onnx")
-    for name, file in (("here", "published.onnx"), ("gone", "gone.onnx")):
-        monkeypatch.setitem(catalogue.CATALOGUE, name, catalogue.Entry("", "MIT", f"{address}/{file}"))
-    assert load_model("here").digest == load_model("here").digest == loaded(compact()).digest
-    assert requests == ["/published.onnx"]
-    with pytest.raises(upreel.Refused, match="404"):
-        load_model("gone")
+    sha256 = loaded(compact()).digest
+    monkeypatch.setitem(catalogue.CATALOGUE, "here", catalogue.Entry("", f"{server[0]}/published.onnx", sha256))
+    return sha256
+
+
+def test_a_catalogue_model_is_downloaded_once_and_again_if_damaged(server, published, capfd):
+    assert load_model("here").digest == load_model("here").digest == published
+    assert server[1] == ["/published.onnx"]
+    (cached,) = Path("cache").rglob("published.onnx")
+    cached.write_bytes(cached.read_bytes()[:-1])
+    assert load_model("here").digest == published
+    assert len(server[1]) == 2
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"), [(lambda path: saved(compact(scale=3), path), "SHA256"), (Path.unlink, "404")]
+)
+def test_a_wrong_or_missing_download_is_refused_and_not_kept(published, spoil, reason):
+    spoil(Path("published.onnx"))
+    with pytest.raises(upreel.Refused, match=reason) as refusal:
+        load_model("here")
+    assert "\n" not in str(refusal.value)
+    assert not [path for path in Path("cache").rglob("*") if path.is_file()]
+
+
+def test_a_download_needs_no_writable_cache(published):
+    Path("cache").write_text("a file, so that not even root can make a folder here")
+    assert load_model("here").digest == published
+
+
+def test_every_listed_name_is_accepted_as_a_model(monkeypatch):
+    from tests.clips import cli
+
+    lines = cli("models", "list", text=True).stdout.splitlines()
+    names = [line.removesuffix(":") for line in lines if not line.startswith(" ")]
+    assert names == [*catalogue.BUILT_IN, *catalogue.CATALOGUE]
+    monkeypatch.setattr(catalogue, "_download", lambda *_: catalogue.built_in_path("fast"))
+    assert [load_model(name).name for name in names] == names
 
 
 def test_a_model_is_fetched_from_a_hub(server, tmp_path):

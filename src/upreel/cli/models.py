@@ -34,7 +34,12 @@ def list_models(as_json: Json = False) -> None:
         name: {"purpose": each.purpose, "licence": each.licence, "from": each.address}
         for name, each in CATALOGUE.items()
     }
-    show(rows, as_json=as_json)
+    if as_json:
+        show(rows, as_json=True)
+        return
+    for name, row in rows.items():
+        print(f"{name}:")  # `show` would turn its underscores into spaces, and --model would refuse the result
+        show(row, as_json=False, indent="  ")
 
 
 @app.command()
