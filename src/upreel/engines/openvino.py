@@ -14,6 +14,10 @@ from upreel.models.program import Program
 
 HINTS = {"bf16": "bf16", "fp16": "f16", "fp32": "f32"}  # fastest first
 
+# OpenVINO's bindings fill C++ static tables on first use, and release the GIL while they do. A second thread then waits
+# for such a table with the GIL held, and neither can go on. So one thread at a time makes or reads a tensor.
+_TENSOR_LOCK = threading.Lock()
+
 
 @cache
 def _core() -> Any:
@@ -51,8 +55,10 @@ class OpenVinoEngine(GraphEngine):
         def infer(batch: NDArray[np.float32]) -> NDArray[np.float32]:
             if not hasattr(local, "request"):
                 local.request = compiled.create_infer_request()
-            local.request.start_async([batch], share_inputs=True)  # only these are spread over the streams
+            with _TENSOR_LOCK:
+                local.request.start_async([batch], share_inputs=True)  # only these are spread over the streams
             local.request.wait()
-            return local.request.get_output_tensor().data
+            with _TENSOR_LOCK:
+                return local.request.get_output_tensor().data
 
         return infer
