@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from upreel.files import cache_folder
+from upreel.cache import cache_folder
 
 UPREEL = [sys.executable, "-m", "upreel"]
 Command = Sequence[object]

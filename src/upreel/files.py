@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, here or on other storage, and the cache folder."""
+"""Files that appear whole or not at all, here or on other storage."""
 
 import hashlib
 import os
@@ -81,17 +81,6 @@ def appearing(path: Path) -> Iterator[Path]:
         move(partial, path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def cache_folder(kind: str) -> Path:
-    """A folder of things that can be made again. `UPREEL_CACHE` moves it."""
-    if not (root := os.environ.get("UPREEL_CACHE")):
-        import platformdirs
-
-        root = platformdirs.user_cache_dir("upreel")
-    folder = Path(root) / kind
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def checksum(path: Path) -> str:

@@ -16,9 +16,9 @@ from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
+from upreel.cache import cache_root
 from upreel.engines.devices import gpu_count, usable_cores
 from upreel.errors import Refused, import_extra
-from upreel.files import cache_folder
 from upreel.jobs.machines import Machines
 from upreel.settings import Settings
 
@@ -39,7 +39,7 @@ def private_environment(home: Path) -> dict[str, str]:
         "USERPROFILE": str(home),
         OWN_HOME: str(Path.home()),
         "PYTHONUSERBASE": site.getuserbase(),
-        "UPREEL_CACHE": str(cache_folder("").absolute()),
+        "UPREEL_CACHE": str(cache_root().absolute()),
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", TOKEN),
     }

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from upreel.cache import disk_cached
 from upreel.engines.backend import Backend
 from upreel.engines.compose import Treatment, compose
 from upreel.engines.devices import hardware
-from upreel.engines.gate import Gate, passes, remembered
+from upreel.engines.gate import Gate, passes
 from upreel.engines.timing import run_seconds
 from upreel.errors import Refused
 from upreel.media.formats import PictureFormat
@@ -69,4 +70,4 @@ def _seconds(backend: Backend, treatment: Treatment, source: PictureFormat, targ
 
     single = replace(backend, devices=backend.devices[:1])
     key = treatment.identity, source, target, replace(single, steps={}), sorted(backend.steps), hardware(single.devices)
-    return remembered("race", key, measure)
+    return disk_cached("race", key, measure)

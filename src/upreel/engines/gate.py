@@ -1,22 +1,19 @@
 """The fidelity gate: a reduced precision is used only where it stays close to float32 on this video."""
 
 import hashlib
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from upreel.cache import disk_cached
 from upreel.engines.backend import Backend
 from upreel.engines.calibration import Steps, calibrate
 from upreel.engines.compose import Treatment, compose
 from upreel.engines.devices import hardware
-from upreel.files import appearing, cache_folder
 from upreel.media.formats import RGB, Colour, PictureFormat
 from upreel.models.program import Program
-from upreel.version import __version__
 
 LEAST_DECIBELS = 55
 MOST_DECIBELS = 100  # about what 16-bit samples can show
@@ -26,16 +23,6 @@ Crop = tuple[PictureFormat, list[NDArray]]
 
 def passes(decibels: float | None) -> bool:
     return decibels is None or decibels >= LEAST_DECIBELS
-
-
-def remembered(kind: str, key: object, measure: Callable[[], Any]) -> Any:
-    """A measurement, made once for each key."""
-    path = cache_folder(kind) / f"{hashlib.sha256(repr((__version__, key)).encode()).hexdigest()}.json"
-    if not path.exists():
-        text = json.dumps(measure())
-        with appearing(path) as partial:
-            partial.write_text(text)
-    return json.loads(path.read_text())
 
 
 class Gate:
@@ -72,7 +59,7 @@ class Gate:
             return calibrate(program, samples[:1] + samples[2:], exact.build, 10 ** (-LEAST_DECIBELS / 10))
 
         exact = self._exact(backend)
-        return replace(backend, steps=remembered("calibration", self.key, measure))
+        return replace(backend, steps=disk_cached("calibration", self.key, measure))
 
     def fidelity(self, backend: Backend) -> float | None:
         """PSNR on the worst crop, or None for a backend that is the standard itself.
@@ -81,7 +68,7 @@ class Gate:
         """
         if replace(backend, devices=backend.devices[:1]) == self._exact(backend):
             return None
-        return remembered("gate", (self.key, backend, hardware(backend.devices)), lambda: self._measured(backend))
+        return disk_cached("gate", (self.key, backend, hardware(backend.devices)), lambda: self._measured(backend))
 
     def _measured(self, backend: Backend) -> float | None:
         worst = 0.0

@@ -9,10 +9,10 @@ from timeit import repeat
 import numpy as np
 from numpy.typing import NDArray
 
+from upreel.cache import disk_cached
 from upreel.engines.backend import Backend
 from upreel.engines.base import Engine
 from upreel.engines.devices import hardware
-from upreel.engines.gate import remembered
 from upreel.models.layers import Graph, Layer
 from upreel.models.program import WHOLE, Area, Program, Tile
 
@@ -56,7 +56,7 @@ def layer_seconds(program: Program, backend: Backend) -> list[float]:
 
     shape = [(type(layer).__name__, layer.size, layer.channels, layer.multiply_adds) for layer in program.layers]
     graphs = [layer.model.ByteSize() for layer in program.layers if isinstance(layer, Graph)]
-    return remembered("layers", (shape, graphs, replace(backend, devices=()), hardware(backend.devices)), measure)
+    return disk_cached("layers", (shape, graphs, replace(backend, devices=()), hardware(backend.devices)), measure)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The ways to launch Triton's convolutions. They are raced on the device, and the fastest is remembered."""
+"""The ways to launch Triton's convolutions. They are raced on the device, and the fastest is cached."""
 
 from typing import NamedTuple
 

@@ -7,10 +7,10 @@ from itertools import cycle, islice
 
 import av
 
+from upreel.cache import disk_cached
 from upreel.engines.backend import Backend
 from upreel.engines.devices import hardware, usable_cores
 from upreel.engines.frames import FrameUpscaler
-from upreel.engines.gate import remembered
 from upreel.engines.rig import Rig
 from upreel.engines.throughput import frames_a_second
 from upreel.engines.timing import layer_seconds, run_seconds, sample_band
@@ -34,7 +34,7 @@ def work_of(plan: Plan) -> Work:
 
 
 def measure_costs(plan: Plan, machines: Machines, *, is_hasty: bool = False) -> Costs:
-    """Decoding is timed here, and the rest on a worker. Both are remembered."""
+    """Decoding is timed here, and the rest on a worker. Both are cached."""
 
     count = HASTY_FRAMES if is_hasty else TRIAL_FRAMES
 
@@ -49,7 +49,7 @@ def measure_costs(plan: Plan, machines: Machines, *, is_hasty: bool = False) -> 
         plan.hardware.is_cluster,
         plan.hardware.nodes[:1] and plan.hardware.nodes[0][:2],
     )
-    return replace(Costs(**remembered("costs", key, measure)), link=machines.link_speed(plan.backend))
+    return replace(Costs(**disk_cached("costs", key, measure)), link=machines.link_speed(plan.backend))
 
 
 def _decoded(plan: Plan, count: int) -> tuple[float, list[Picture]]:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from upreel.cache import cache_folder
 from upreel.errors import Refused
-from upreel.files import PARTIALS, cache_folder, is_local, remove_folder
+from upreel.files import PARTIALS, is_local, remove_folder
 
 
 @dataclass(frozen=True)

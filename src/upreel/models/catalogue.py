@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from upreel.cache import cache_root
 from upreel.errors import Refused
-from upreel.files import cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def catalogue_file(name: str) -> Iterator[Path]:
     """
     with ExitStack() as cleanup:
         try:
-            path = _download(name, cache_folder("downloads"))
+            path = _download(name, cache_root() / "downloads")
         except OSError as error:
             log.info("downloading %s to a temporary folder, because the cache cannot be written: %s", name, error)
             path = _download(name, Path(cleanup.enter_context(tempfile.TemporaryDirectory())))

@@ -7,20 +7,16 @@ from typing import Any
 
 import onnx
 
+from upreel.cache import cached_bytes
 from upreel.errors import Refused, import_extra
-from upreel.files import appearing, cache_folder, checksum
+from upreel.files import checksum
 
 CONVERSION = 1  # part of the cache key; raise it when the export changes
 EXAMPLE_SIZE = (48, 80)  # not square, and no training size, so that no shortcut for one is traced
 
 
 def converted(path: Path) -> bytes:
-    cached = cache_folder("converted") / f"{checksum(path)}-{CONVERSION}.onnx"
-    if not cached.exists():
-        data = _export(_describe(path), path.name)
-        with appearing(cached) as partial:
-            partial.write_bytes(data)
-    return cached.read_bytes()
+    return cached_bytes("converted", (checksum(path), CONVERSION), lambda: _export(_describe(path), path.name), ".onnx")
 
 
 def _describe(path: Path) -> Any:

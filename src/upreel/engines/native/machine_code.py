@@ -4,7 +4,6 @@ import ctypes
 import hashlib
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -13,10 +12,9 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from upreel import models
+from upreel.cache import cached_bytes
 from upreel.engines.native.isa import Isa
-from upreel.files import cache_folder
 
-DIGEST_BYTES = 32
 _LOCK = threading.RLock()
 _KEPT: dict[object, "Compiled"] = {}
 
@@ -53,30 +51,24 @@ def kept(key: object, isa: Isa, module: Callable[[], ir.Module]) -> Compiled:
     """Callers keep only the address. Under `functools.cache`, the code of a thread that lost a race would be freed."""
     with _LOCK:
         if (isa, key) not in _KEPT:
-            _KEPT[isa, key] = _from_disk_or_new(_digest(_maker() + repr((isa, key)).encode()), isa, module)
+            _KEPT[isa, key] = _from_disk_or_new(key, isa, module)
         return _KEPT[isa, key]
 
 
-def _from_disk_or_new(name: bytes, isa: Isa, module: Callable[[], ir.Module]) -> Compiled:
-    """A file starts with a checksum, as a torn one would crash the process. The cache need not be writable."""
-    with suppress(OSError):
-        saved = (cache_folder("kernels") / name.hex()).read_bytes()
-        if saved[:DIGEST_BYTES] == _digest(name + saved[DIGEST_BYTES:]):
-            return Compiled(isa, saved[DIGEST_BYTES:])
-    result = Compiled(isa, module())
-    with suppress(OSError):
-        (cache_folder("kernels") / name.hex()).write_bytes(_digest(name + result.code) + result.code)
-    return result
+def _from_disk_or_new(key: object, isa: Isa, module: Callable[[], ir.Module]) -> Compiled:
+    new: list[Compiled] = []
 
+    def compile_now() -> bytes:
+        new.append(Compiled(isa, module()))
+        return new[0].code
 
-def _digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()
+    code = cached_bytes("kernels", (_compiler_digest(), isa, key), compile_now)
+    return new[0] if new else Compiled(isa, code)
 
 
 @cache
-def _maker() -> bytes:
-    """All that decides a kernel's code, apart from its own fields."""
+def _compiler_digest() -> str:
+    """Of all that decides a kernel's code, apart from its own fields."""
     sources = sorted(path for file in (__file__, models.__file__) for path in Path(file).parent.glob("*.py"))
-    return _digest(
-        f"{llvmlite.__version__} {llvm.get_process_triple()}".encode() + b"".join(map(Path.read_bytes, sources))
-    )
+    compiler = f"{llvmlite.__version__} {llvm.get_process_triple()}".encode()
+    return hashlib.sha256(compiler + b"".join(map(Path.read_bytes, sources))).hexdigest()
