@@ -1,19 +1,30 @@
 """Finds the devices that a job may use, without loading PyTorch on a machine that has no GPU."""
 
 import ctypes
+import math
 import os
 import sys
 from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 
+from upreel.engines import cgroups
 from upreel.errors import Refused
 
 CPU = ("cpu",)
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on, or fewer under a container's quota, which is rounded up."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(cores, cgroups.cpu_limit()))
+
+
+def usable_memory() -> int:
+    """In bytes: the machine's, or less under a container's limit."""
+    import psutil
+
+    return int(min(psutil.virtual_memory().total, cgroups.memory_limit()))
 
 
 @cache

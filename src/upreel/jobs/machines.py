@@ -4,10 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import psutil
-
 from upreel.engines.backend import Backend
-from upreel.engines.devices import usable_cores
+from upreel.engines.devices import usable_cores, usable_memory
 from upreel.engines.rig import Rig
 from upreel.engines.timing import link_speed
 from upreel.parallel.layout import Hardware, Layout, Node
@@ -28,7 +26,7 @@ class Machines:
 
     def hardware(self, backend: Backend) -> Hardware:
         gpus = len(backend.devices) * backend.is_on_gpu
-        return Hardware((Node(usable_cores(), gpus, psutil.virtual_memory().total),))
+        return Hardware((Node(usable_cores(), gpus, usable_memory()),))
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Run a function where it sees a worker's devices."""

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-import psutil
-
-from upreel.engines.devices import gpus_named, usable_cores
+from upreel.engines.devices import gpus_named, usable_cores, usable_memory
 from upreel.parallel.layout import Node
 from upreel.service import shares
 from upreel.service.config import Config
@@ -17,7 +15,7 @@ class Capacity:
     def __init__(self, config: Config) -> None:
         self.config, self.sensors, self.requested = config, Sensors(), 0
         gpus = 0 if config.device == "cpu" or config.cluster else len(gpus_named(config.device))
-        self.nodes: Sequence[Node] = [Node(usable_cores(), gpus, psutil.virtual_memory().total)]
+        self.nodes: Sequence[Node] = [Node(usable_cores(), gpus, usable_memory())]
         self.request([], [], 0, is_first=True)
 
     @property
