@@ -22,6 +22,7 @@ OWN: Table = {
     "slots": (int, "N", "Files worked on at once, besides one small one. Default: 1, or up to 8 on a cluster."),
     "max_streams": (int, "N", "Streams at once; more wait."),
     "max_queue": (int, "N", "Waiting jobs, beyond which more are refused."),
+    "stall_seconds": (float, "S", "Restart a job or a stream that shows no sign of life for this long."),
     "device": OPTIONS["device"],
     "cluster": OPTIONS["cluster"],
     "min_devices": (int, "N", "GPUs, or without --device cuda cores, that the autoscaler is asked to keep."),

@@ -9,7 +9,7 @@ import socket
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -46,14 +46,24 @@ def private_environment(home: Path) -> dict[str, str]:
 
 
 @contextmanager
-def machines_for(settings: Settings) -> Iterator[Machines]:
+def machines_for(
+    settings: Settings,
+    *,
+    allowance: Callable[[], int | None] = lambda: None,
+    on_activity: Callable[[], object] = lambda: None,
+) -> Iterator[Machines]:
+    """This machine, or the cluster that the settings name.
+
+    On a cluster, `allowance` gives the most devices that the job may use now, and `on_activity` is called several
+    times a second while workers are computing or the job is waiting for room.
+    """
     if not settings.cluster:
         yield Machines()
         return
     with connected(settings.cluster, (settings.workers or 1) * (settings.stages or 1)):
         from upreel.cluster.machines import Cluster
 
-        with Cluster(settings) as cluster:
+        with Cluster(settings, allowance, on_activity) as cluster:
             yield cluster
 
 

@@ -39,7 +39,8 @@ class Group:
     def __init__(self, layout: Layout, backend: Backend) -> None:
         self.layout, self.shape, self.device = layout, shape_of(layout, backend), backend.devices[0]
         self.members: list[Any] = []
-        self.frames, self.is_joined, self._is_placed = 0, False, False
+        self.frames, self.is_joined, self.is_placed = 0, False, False
+        self.is_busy = False  # whether any member was computing or moving data at the last pulse
         self.end: Exception | None = None
         self._placement: Any = None
         self._pulses: tuple[list[Any], float] = [], 0
@@ -83,9 +84,10 @@ class Group:
         try:
             answers = ray.get(ray.wait(pulses, num_returns=len(pulses), timeout=0)[0]) if pulses else []
             if len(answers) == len(pulses):
-                self.frames, self._is_placed = max(answers, default=0), bool(answers)
+                self.frames, self.is_placed = max((frames for frames, _ in answers), default=0), bool(answers)
+                self.is_busy = any(is_busy for _, is_busy in answers)
                 self._pulses = [member.pulse.remote() for member in self.members], time.monotonic()
-            elif self._is_placed and time.monotonic() - sent > FROZEN_SECONDS:
+            elif self.is_placed and time.monotonic() - sent > FROZEN_SECONDS:
                 self.close(Lost(f"a worker did not answer for {FROZEN_SECONDS} s"))
         except ray.exceptions.RayError as error:
             self.close(Lost(str(cause_of(error))))

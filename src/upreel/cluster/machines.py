@@ -63,7 +63,10 @@ def request_devices(count: int, *, are_gpus: bool) -> None:
 class Cluster(Machines):
     """Use it as a context manager. Workers that finish a job are kept for the next, until it is left."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self, settings: Settings, allowance: Callable[[], int | None], on_activity: Callable[[], object]
+    ) -> None:
+        self.allowance, self._on_activity = allowance, on_activity
         self.settings, self.groups, self.idle = settings, list[Group](), list[Group]()
         self._nodes, self._left = (nodes(), time.monotonic()), threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
@@ -90,6 +93,10 @@ class Cluster(Machines):
                     self.groups.remove(group)
                 elif group.members:
                     group.watch()
+            started = [group for group in self.groups if group.members]
+            is_waiting_for_room = bool(started) and not any(group.is_placed for group in started)  # which has a limit
+            if is_waiting_for_room or any(group.is_busy for group in started):
+                self._on_activity()
 
     def hardware(self, backend: Backend) -> Hardware:
         if time.monotonic() - self._nodes[1] > NODES_SECONDS or not self._nodes[0]:
@@ -116,6 +123,7 @@ class Cluster(Machines):
         pending, began = _called.options(num_gpus=gpus).remote(function, *arguments), time.monotonic()
         try:
             while not ray.wait([pending], timeout=1)[0]:
+                self._on_activity()
                 if time.monotonic() - began > max(wait or 0, PATIENCE_SECONDS) and not any(
                     node.gpus >= gpus for node in nodes()
                 ):

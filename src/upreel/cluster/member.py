@@ -3,6 +3,7 @@
 import io
 import os
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,9 +14,11 @@ from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
+import psutil
 import ray
 from numpy.typing import NDArray
 
+from upreel.activity import RAY_IDLE_BYTES_PER_SECOND, CpuMeter, RateMeter, network_bytes
 from upreel.cluster.connection import OWN_HOME
 from upreel.cluster.lanes import Ends, Lane, Route, Station, ranks_of, relay
 from upreel.cluster.storage import Storage, as_seen_here
@@ -37,6 +40,8 @@ from upreel.models.program import Program
 from upreel.parallel.layout import Layout
 from upreel.parallel.rig import local_rig
 from upreel.parallel.stages import best_split, crossing_bytes
+
+ACTIVITY_SECONDS = 2  # between samples
 
 
 def plainly(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,12 +73,17 @@ class Member:
         self.fault: UpreelError | None = None
         self.tally, self.job, self.lock = Tally(), ExitStack(), threading.Lock()
         self.numbers, self.ends, self.link_speed = count(), dict[int, Ends](), float("inf")
+        self._cpu, self._traffic = CpuMeter(psutil.Process()), RateMeter(RAY_IDLE_BYTES_PER_SECOND)
+        self._is_busy, self._sampled = True, time.monotonic()
 
-    def pulse(self) -> int:
-        """The frames made so far of the chunk in hand."""
+    def pulse(self) -> tuple[int, bool]:
+        """The frames made so far of the current chunk, and whether this process is computing or moving data."""
         if self.fault:
             raise self.fault
-        return self.tally.frames
+        if time.monotonic() - self._sampled > ACTIVITY_SECONDS:
+            self._is_busy = any([self._cpu.is_active(), self._traffic.is_active(network_bytes())])
+            self._sampled = time.monotonic()
+        return self.tally.frames, self._is_busy
 
     # The store in which a group's members find each other
 

@@ -25,6 +25,7 @@ class Config:
     slots: int | None = None
     max_streams: int = 16
     max_queue: int = 100_000
+    stall_seconds: float = 60
     device: str = "auto"
     cluster: str | None = None
     min_devices: int = 0

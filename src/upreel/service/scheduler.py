@@ -1,8 +1,10 @@
 """Decides what runs. One thread owns the runners and every change of a job's state."""
 
+import logging
 import multiprocessing
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from multiprocessing.connection import wait
@@ -19,6 +21,8 @@ from upreel.service.work import Order, Word
 
 TICK_SECONDS, SAVING_SECONDS = 1, 5
 ENDING_SECONDS = 10  # for a stream to send what it holds
+MOST_STALLS = 3  # after which a job fails
+HEALTHY_STREAM_SECONDS = 3600  # a stream that has run this long starts its count of stalls again
 
 
 class Scheduler:
@@ -32,6 +36,7 @@ class Scheduler:
         self.busy: dict[str, Runner] = {}
         self.frames = 0  # made since the service started
         self._idle: list[Runner] = []
+        self._stalls = Counter[str]()  # by job
         self._asked = SimpleQueue[tuple[Callable[[], Any], Future]]()
         self._woken, self._waking = multiprocessing.Pipe(duplex=False)
         self._is_awake, self._is_ending = threading.Lock(), False
@@ -158,9 +163,26 @@ class Scheduler:
         elif word.kind == "failed":
             self._release(runner, "failed", error=word.content)
 
-    def _stop(self, runner: Runner, state: State) -> None:
+    def _stop(self, runner: Runner, state: State, **changes: Any) -> None:
         runner.is_reusable = False
-        self._release(runner, state)
+        self._release(runner, state, **changes)
+
+    def _restart_if_stalled(self, runner: Runner) -> None:
+        """The limit doubles with each stall, in case the job is waiting on something that the watchdog cannot see."""
+        id = runner.job.id
+        if runner.job.kind == "stream" and time.monotonic() - runner.began > HEALTHY_STREAM_SECONDS:
+            del self._stalls[id]
+        limit = self.config.stall_seconds * 2 ** self._stalls[id]
+        if runner.watchdog.quiet_seconds() < limit:
+            return
+        self._stalls[id] += 1
+        reason = f"it made no progress for {limit:g} s, with no use of the CPU and no I/O"
+        logging.getLogger("upreel").warning("%s %s was ended: %s", runner.job.kind, id, reason)
+        if self._stalls[id] < MOST_STALLS:
+            self._stop(runner, "queued")
+        else:
+            advice = "check its storage and its addresses, or raise the service's --stall-seconds"
+            self._stop(runner, "failed", error=f"{reason}, and has now stalled {MOST_STALLS} times: {advice}")
 
     def _release(self, runner: Runner, state: State, **changes: Any) -> None:
         self._meter()
@@ -180,6 +202,8 @@ class Scheduler:
         elif state != "done" and job.receipt and was_published(job):
             state, changes = "done", changes | {"report": job.receipt["report"], "error": None}
             discard_work(job)
+        if state != "queued":
+            del self._stalls[id]
         self.store.update(id, state=state, finished=None if state == "queued" else time.time(), receipt=None, **changes)
 
     def _meter(self) -> None:
@@ -202,8 +226,11 @@ class Scheduler:
         for runner in list(self.busy.values()):
             if runner.deadline and now > runner.deadline:
                 self._stop(runner, "queued" if self._is_ending else "cancelled")
-            elif now - self._saved > SAVING_SECONDS:
+                continue
+            if now - self._saved > SAVING_SECONDS:
                 self.store.update(runner.job.id, **_usage(runner))
+            if not runner.deadline:
+                self._restart_if_stalled(runner)
         self._saved = now if now - self._saved > SAVING_SECONDS else self._saved
         self.capacity.request(*self._share_out(), self.store.count("job", "queued"))
 

@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -19,6 +19,7 @@ from upreel.jobs.batch import made_folder, single_output
 from upreel.jobs.destination import Destination
 from upreel.jobs.job import Milestones, explained, run_job
 from upreel.jobs.laying_out import make_plan
+from upreel.jobs.machines import Machines
 from upreel.jobs.overlap import in_background
 from upreel.jobs.plan import Plan
 from upreel.jobs.preview import draw_crops
@@ -27,11 +28,13 @@ from upreel.jobs.sources import opened
 from upreel.jobs.treatment import Models
 from upreel.live.options import live_settings
 from upreel.live.session import Session
+from upreel.live.tally import LiveReport
 from upreel.media.location import CONFINED
 from upreel.service.config import Config
 from upreel.service.guard import Guard
 from upreel.service.receipts import stamp_of
 from upreel.service.store import Job, Store
+from upreel.service.watchdog import Heartbeat, StopEvent
 from upreel.settings import Settings
 
 TELLING_SECONDS = 0.5
@@ -57,13 +60,14 @@ def comparison_path(config: Config, job: Job) -> Path:
     return config.state_folder / "comparisons" / f"{job.id}.png"
 
 
-def serve_orders(pipe: Connection, config: Config, allowance: Any, stop: Any) -> None:
+def serve_orders(pipe: Connection, config: Config, allowance: Any, stop: Any, heartbeat: Heartbeat) -> None:
     """`allowance` holds the devices that a job may take on a cluster, and `stop` ends a stream."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the service decides what Ctrl-C does
     threading.Thread(target=_end_with_the_service, daemon=True).start()
+    threading.Thread(target=heartbeat.follow_network, daemon=True).start()
     os.environ[CONFINED] = "1"
     with ExitStack() as stack:
-        worker = _Worker(pipe, config, allowance, stop, stack)
+        worker = _Worker(pipe, config, allowance, stop, heartbeat, stack)
         while order := pipe.recv():
             try:
                 word = Word("done", worker.carry_out(order))
@@ -82,8 +86,11 @@ def _end_with_the_service() -> None:
 
 
 class _Worker(Milestones):
-    def __init__(self, pipe: Connection, config: Config, allowance: Any, stop: Any, stack: ExitStack) -> None:
+    def __init__(
+        self, pipe: Connection, config: Config, allowance: Any, stop: Any, heartbeat: Heartbeat, stack: ExitStack
+    ) -> None:
         self.pipe, self.config, self.allowance, self.stop, self.stack = pipe, config, allowance, stop, stack
+        self.heartbeat, self._frames = heartbeat, 0
         self.store, self._telling, self._told = Store(config.state_folder), threading.Lock(), 0.0
 
     def tell(self, word: Word) -> None:
@@ -106,21 +113,31 @@ class _Worker(Milestones):
         destination = single_output(source, output, settings)
         if output and not is_url(output):
             made_folder(Path(output).parent)
-        with machines_for(settings) as machines:
-            machines.allowance = lambda: self.allowance.value
+        with self._machines(settings) as machines:
             return run_job(source, destination, settings, Models(settings, machines), self._progress, self).as_dict()
+
+    def _machines(self, settings: Settings) -> AbstractContextManager[Machines]:
+        return machines_for(settings, allowance=lambda: self.allowance.value, on_activity=self.heartbeat.beat)
 
     def _stream(self, source: str, output: str, options: dict[str, Any]) -> dict[str, Any] | None:
         settings, own = live_settings(options)
-        stop = threading.Event()
+        stop = StopEvent(self.heartbeat)
         in_background(self.stop.poll, None).add_done_callback(lambda _: stop.set())
         if self.order.job.report:  # it had begun, so its source being away now is only a drop
             own = replace(own, append=True, wait=RETURN_SECONDS if own.give_up is None else own.give_up)
         session = Session(source, output, settings, own, stop)
-        with machines_for(settings) as machines:
-            machines.allowance = lambda: self.allowance.value
-            report = session.run(Models(settings, machines), lambda each: self.tell(Word("progress", each.as_dict())))
+        with self._machines(settings) as machines:
+            report = session.run(Models(settings, machines), self._stream_progress)
         return report.as_dict() if report else None
+
+    def _stream_progress(self, report: LiveReport) -> None:
+        self._count_frames(report.frames)
+        self.tell(Word("progress", report.as_dict()))
+
+    def _count_frames(self, frames: int) -> None:
+        if frames != self._frames:
+            self._frames = frames
+            self.heartbeat.beat()
 
     def _compare(self, source: str, settings: Settings) -> None:
         settings = replace(settings, device="auto", cluster=None, workers=None, tiles=None, stages=None)
@@ -138,6 +155,7 @@ class _Worker(Milestones):
             raise _TooLarge
 
     def _progress(self, done: int, total: int | None, saved: int) -> None:
+        self._count_frames(done)
         if time.monotonic() - self._told > TELLING_SECONDS:
             self._told, report = time.monotonic(), self._report()
             fps, left = (done - saved) / report.seconds, max((total or 0) - done, 0)
