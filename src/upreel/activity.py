@@ -47,7 +47,7 @@ class CpuMeter:
 
     def _unblocked_threads(self) -> dict[int, tuple[str, int]]:
         """The status and the number of wake-ups of each thread that is runnable or waiting for a disk."""
-        threads = {}
+        threads: dict[int, tuple[str, int]] = {}
         for id in {each.id for each in self._process.threads()} - {threading.get_native_id()} if psutil.LINUX else ():
             with suppress(psutil.Error):
                 if (status := (thread := psutil.Process(id)).status()) in ("running", "disk-sleep"):

@@ -1,11 +1,13 @@
 """A real Ray of several nodes on loopback."""
 
+import hashlib
 import json
 import signal
 import subprocess
 import threading
 import time
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +20,15 @@ from tests import clips
 from tests.networks import LOWERED, compact, decibels, integer_net, saved
 from tests.servers import addresses_used, end_tree, eventually, free_port, members, ray_nodes, s3_bucket
 from upreel.cluster.connection import machines_for
+from upreel.engines.backend import Backend
 from upreel.files import path_of
 from upreel.jobs.destination import Destination
 from upreel.jobs.job import run_job
 from upreel.jobs.journal import Journal
 from upreel.jobs.treatment import Models
+from upreel.media.location import CONFINED, confinement, locate
 from upreel.models.quantised import to_onnx
+from upreel.parallel.layout import Layout
 from upreel.settings import Settings
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -239,10 +244,58 @@ def test_an_unreachable_cluster_is_refused(address):
         upreel.upscale(clips.simple(), "out.mp4", cluster=address.format(free_port()))
 
 
+def test_workers_follow_no_redirect_for_a_confined_driver(cluster, monkeypatch):
+    class Moved(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_response(302 if self.path == "/moved.ts" else 404)
+            self.send_header("Location", "/private.ts")
+            self.end_headers()
+
+    asked = []
+    monkeypatch.setenv(CONFINED, "1")  # as in the service's runners; the nodes were started without it
+    with HTTPServer(("127.0.0.1", 0), Moved) as server, machines_for(Settings(cluster=cluster.address)) as machines:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        location = locate(f"http://127.0.0.1:{server.server_port}/moved.ts", 24)
+        with pytest.raises(upreel.Refused):
+            machines.call(location.open)
+        server.shutdown()
+        group = machines.group(Layout(), Backend("native", "int8"))
+        group.start()
+        assert group.lead("call", confinement) == confinement() != {}
+    assert set(asked) == {"/moved.ts"}
+
+
+def test_a_worker_shows_activity_only_while_it_computes(cluster):
+    beats = []
+    with machines_for(Settings(cluster=cluster.address), on_activity=lambda: beats.append(1)) as machines:
+        group = machines.group(Layout(), Backend("native", "int8"))
+        group.start()
+        eventually(lambda: group.is_placed and not group.is_busy)
+        before = len(beats)
+        group.members[0].call.remote(hashlib.pbkdf2_hmac, "sha256", b"", b"", 10**9)  # minutes of work, and no frame
+        eventually(lambda: group.is_busy and len(beats) > before + 1)
+
+
+def test_the_death_of_a_node_is_told_on_standard_error(cluster, capsys):
+    printed = []
+
+    def is_told():
+        printed.append(capsys.readouterr())
+        return any("marked dead" in each.out + each.err for each in printed)
+
+    with machines_for(Settings(cluster=cluster.address)):
+        cluster.remove_node(cluster.add_node(num_cpus=0), allow_graceful=False)
+        print("ours")
+        eventually(is_told)
+    assert "".join(each.out for each in [*printed, capsys.readouterr()]) == "ours\n"
+
+
 def test_a_wrong_token_is_refused(cluster, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
     done = clips.cli("upscale", clips.simple(), "--cluster", cluster.address, timeout=100)
     assert done.returncode == 2 and done.stderr.splitlines()[-1].startswith(b"upreel: cannot use the cluster")
+    assert not done.stdout
 
 
 def test_source_chunks_and_output_on_s3(cluster, bucket):

@@ -10,16 +10,17 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 from upreel.cache import cache_root
+from upreel.cluster.stdout import StdoutWithoutRay
 from upreel.engines.devices import gpu_count, usable_cores
 from upreel.errors import Refused, import_extra
 from upreel.jobs.machines import Machines
+from upreel.media.location import CONFINED
 from upreel.settings import Settings
 
 CONNECT_SECONDS = 5
@@ -71,20 +72,24 @@ def machines_for(
 def connected(address: str, least_cores: int = 1) -> Iterator[str]:
     """Gives the cluster's address. A connection that this process already has is used as it is, and left open."""
     ray: Any = sys.modules.get("ray")
-    if ray and ray.is_initialized():
-        if address == "local":
-            raise Refused("this process is already connected to Ray: use cluster='auto'")
-        yield ray.get_runtime_context().gcs_address
-        return
     with ExitStack() as stack:
+        if sys.stdout:  # a program with no console has none
+            stack.enter_context(redirect_stdout(StdoutWithoutRay(sys.stdout)))
+        if ray and ray.is_initialized():
+            if address == "local":
+                raise Refused("this process is already connected to Ray: use cluster='auto'")
+            yield ray.get_runtime_context().gcs_address
+            return
         options: dict[str, Any] = {"address": address, "log_to_driver": False, "logging_level": logging.CRITICAL}
+        if os.environ.get(CONFINED):  # workers open the source too, and inherit their node's environment, not ours
+            options["runtime_env"] = {"env_vars": {CONFINED: os.environ[CONFINED]}}
         environment = QUIET | (LOOPBACK_ONLY if address not in ("local", "auto") and _reached(address) else {})
         if address == "local":
             home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="upreel", ignore_cleanup_errors=True)))
             environment = private_environment(home)
             cores = max(usable_cores(), least_cores)  # a layout that the user names may share cores
             options |= {"num_cpus": cores, "num_gpus": gpu_count(), "include_dashboard": False, "_temp_dir": str(home)}
-        stack.enter_context(mock.patch.dict(os.environ, environment))
+        stack.enter_context(_environment_variables(environment))
         ray = import_extra("ray", "cluster", "--cluster")
         stack.callback(ray.shutdown)
         try:
@@ -95,6 +100,21 @@ def connected(address: str, least_cores: int = 1) -> Iterator[str]:
         if address == "local":
             os.environ |= dict.fromkeys(("HOME", "USERPROFILE"), environment[OWN_HOME])
         yield ray.get_runtime_context().gcs_address
+
+
+@contextmanager
+def _environment_variables(values: dict[str, str]) -> Iterator[None]:
+    """Set them for the length of a `with` block. Any that Ray sets for itself meanwhile are undone too."""
+    earlier = dict(os.environ)
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in [name for name in os.environ if name in values or name.startswith("RAY_")]:
+            if name in earlier:
+                os.environ[name] = earlier[name]
+            else:
+                del os.environ[name]
 
 
 def _reached(address: str) -> bool:
