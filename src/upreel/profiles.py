@@ -1,10 +1,12 @@
 """Named sets of options: a few built in, and the user's own in TOML."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from upreel.errors import Refused
+from upreel.options import shown
 
 BUILT_IN: dict[str, dict[str, Any]] = {
     "broadcast": {"to": "4k", "fit": "pad", "codec": "prores", "colorspace": "bt709", "legalize": True},
@@ -27,7 +29,9 @@ def read_profile(reference: str) -> dict[str, Any]:
     """A file's top-level keys hold for all of its profiles, and each table is one profile."""
     if not (place := profile_file(reference)):
         if reference not in BUILT_IN:
-            raise Refused(f"--profile {reference} is unknown: use {', '.join(BUILT_IN)}, FILE.toml or FILE.toml:NAME")
+            raise Refused(
+                f"--profile {shown(reference)} is unknown: use {', '.join(BUILT_IN)}, FILE.toml or FILE.toml:NAME"
+            )
         return dict(BUILT_IN[reference])
     path, name = place
     document = _read(path)
@@ -39,7 +43,7 @@ def read_profile(reference: str) -> dict[str, Any]:
     if not options:
         raise Refused(f"the profile {reference} is empty")
     for key in NAMING_FILES:  # a file beside the profile is found from any folder
-        if isinstance(options.get(key), str) and (path.parent / options[key]).is_file():
+        if isinstance(options.get(key), str) and os.path.isfile(path.parent / options[key]):  # noqa: PTH113, which raises on a name that is too long
             options[key] = str(path.parent / options[key])
     return options
 
@@ -57,5 +61,5 @@ def _read(path: Path) -> dict[str, Any]:
         raise Refused(f"cannot read the profile {path}: {error.strerror}") from None
     except UnicodeError:
         raise Refused(f"the profile {path} is not in UTF-8: save it as that") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:  # which also covers a number or a nesting too large to read
         raise Refused(f"the profile {path} is not valid TOML: {error}") from None

@@ -1,97 +1,173 @@
-"""Every option of a job, checked in one place for the command line and for Python."""
+"""Every option of a job, declared once for the command line, Python, profiles and the service."""
 
 import difflib
-import math
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from fractions import Fraction
-from numbers import Real
-from typing import Any, get_args, get_origin
+from typing import Annotated, Any
 
+from upreel import profiles
 from upreel.errors import Refused
-from upreel.profiles import read_profile
+from upreel.options import LARGEST_NUMBER, Option, check, choice, flag, shown, switch
 
 MOST_WORKERS = 4096
+MOST_BITS_A_SECOND = 10**11
 BOXES = {"1080p": (1920, 1080), "4k": (3840, 2160), "8k": (7680, 4320)}
-CHOICES = {
-    "precision": ("auto", "fp32", "fp16", "bf16", "int16", "int8"),
-    "engine": ("auto", "native", "openvino", "triton", "torch", "onnxruntime"),
-    "codec": (None, "h264", "hevc", "av1", "prores", "dnxhr", "ffv1"),
-    "fit": ("inside", "pad", "crop"),
-    "colorspace": (None, "bt709", "bt2020"),
-    "deinterlace": ("auto", "off", "video", "film"),
-    "field_order": ("auto", "top", "bottom"),
-}
-RIVALS = (("to", "scale"), ("crf", "bitrate"))
-RANGES = {
-    "scale": (1, 64),
-    "strength": (0, 1),
-    "passes": (1, 4),
-    "crf": (0, 63),
-    "workers": (1, MOST_WORKERS),
-    "stages": (1, 64),
-    "cluster_wait": (0, math.inf),
-    "chunk_seconds": (0.001, math.inf),
-}
+EXCLUSIVE_PAIRS = (("to", "scale"), ("crf", "bitrate"))
+DECIMAL = r"(?:[0-9]{1,18}\.?[0-9]{0,30}|\.[0-9]{1,30})"  # bounded, as Python cannot convert thousands of digits
+
+FilePath = str | os.PathLike[str]
+PROFILE = Option("NAME|FILE.toml[:NAME]", f"Options to start from: {', '.join(profiles.BUILT_IN)}, or your own.")
+DEVICE = Option("auto|cpu|cuda|cuda:0,1", "auto takes every NVIDIA GPU, or else the CPU.")
+CLUSTER = Option("local|auto|ADDRESS", "Run on Ray: a private one, the one running here, or the one at HOST:PORT.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The options of `upreel upscale`, under the same names. `docs/cli.md` describes each."""
+    """The options of `upreel upscale`, under the same names."""
 
-    profile: str | os.PathLike[str] | None = None  # `of` applies it
-    to: str | None = None
-    scale: float | None = None
-    fit: str = "inside"
-    crop: str | None = None
-    aspect: str | float | None = None
-    colorspace: str | None = None
-    legalize: bool = False
-    audio_from: str | os.PathLike[str] | None = None
-    model: str | os.PathLike[str] = "auto"
-    clean: str | os.PathLike[str] | None = None
-    strength: float = 1.0
-    passes: int = 1
-    no_color_lock: bool = False
-    no_reuse: bool = False
-    precision: str = "auto"
-    device: str = "auto"
-    engine: str = "auto"
-    codec: str | None = None
-    crf: float | None = None
-    bitrate: str | int | None = None
-    preset: str | int | None = None
-    pix_fmt: str | None = None
-    encoder_option: Sequence[str] | Mapping[str, str] = ()
-    deinterlace: str = "auto"
-    field_order: str = "auto"
-    frame_rate: str | float | None = None
-    start: str | float | None = None
-    duration: str | float | None = None
-    salvage: bool = False
-    workers: int | None = None
-    tiles: str | None = None
-    stages: int | None = None
-    max_memory: str | int | None = None
-    cluster: str | None = None
-    cluster_wait: float | None = None
-    no_shared_storage: bool = False
-    chunk_seconds: float | None = None
-    work_dir: str | os.PathLike[str] | None = None
-    record: bool = False
-    overwrite: bool = False
+    profile: Annotated[FilePath | None, PROFILE] = None  # `of` applies it
+
+    # The picture's size and colour
+    to: Annotated[
+        str | None,
+        Option("1080p|4k|8k|WxH", "Fit inside this box, turned for portrait video, with square pixels. Default: 4k."),
+    ] = None
+    scale: Annotated[float | None, Option("N", "Multiply the size instead.", least=1, most=64)] = None
+    fit: Annotated[
+        str, choice(("inside", "pad", "crop"), "pad adds bars, and crop trims the picture, to give exactly the box.")
+    ] = "inside"
+    crop: Annotated[
+        str | None,
+        Option("auto|L:T:R:B", "Pixels to cut before the model. auto finds the bars that the whole title has."),
+    ] = None
+    aspect: Annotated[
+        str | float | None, Option("W:H", "The source's display aspect ratio, where it is flagged wrongly.")
+    ] = None
+    colorspace: Annotated[
+        str | None, choice(("bt709", "bt2020"), "Convert the matrix and the primaries, to the limited range.")
+    ] = None
+    legalize: Annotated[bool, switch("Keep luma within 16 to 235, and chroma within 16 to 240.")] = False
+    audio_from: Annotated[
+        FilePath | None, Option("FILE", "Take audio, subtitles, chapters and timecode from this file instead.")
+    ] = None
+
+    # The model, and what runs it
+    model: Annotated[
+        FilePath,
+        Option("NAME|PATH|hf:REPO/FILE", "A name from `upreel models list`, or an .onnx, .pth or .safetensors file."),
+    ] = "auto"
+    clean: Annotated[FilePath | None, Option("MODEL", "An x1 model to run before the upscaler.")] = None
+    strength: Annotated[float, Option("0..1", "Blend the model's result with plain resampling.", most=1)] = 1.0
+    passes: Annotated[
+        int, Option("N", "How many times the model runs, before plain resampling does the rest.", least=1, most=4)
+    ] = 1
+    no_color_lock: Annotated[bool, switch("Let an outside model change broad colour and brightness.")] = False
+    no_reuse: Annotated[bool, switch("Compute a frame even if its input equals the previous frame's.")] = False
+    precision: Annotated[
+        str,
+        choice(
+            ("auto", "fp32", "fp16", "bf16", "int16", "int8"),
+            "auto takes the fastest that stays 55 dB from fp32 on this video.",
+        ),
+    ] = "auto"
+    device: Annotated[str, DEVICE] = "auto"
+    engine: Annotated[
+        str,
+        choice(
+            ("auto", "native", "openvino", "triton", "torch", "onnxruntime"),
+            "A named engine is used or refused, never swapped.",
+        ),
+    ] = "auto"
+
+    # Encoding
+    codec: Annotated[
+        str | None,
+        choice(
+            ("h264", "hevc", "av1", "prores", "dnxhr", "ffv1"),
+            "Default: h264; hevc above 4K, for HDR and for 10 bits; the source's own codec for a master.",
+        ),
+    ] = None
+    crf: Annotated[float | None, Option("N", "Constant quality; lower is better.", most=63)] = None
+    bitrate: Annotated[
+        str | float | None,
+        Option(
+            "RATE",
+            "The bit rate, such as 40M: an average for a file, and constant for a stream.",
+            most=MOST_BITS_A_SECOND,
+        ),
+    ] = None
+    preset: Annotated[str | int | None, Option("NAME", "The encoder's speed preset.", least=-99, most=99)] = None
+    pix_fmt: Annotated[str | None, Option("NAME", "The output's pixel format, by FFmpeg's name.")] = None
+    encoder_option: Annotated[
+        Sequence[str] | Mapping[str, str | float | bool] | str,
+        Option("K=V", "An FFmpeg option for the encoder. May be repeated.", least=-(10**15), most=10**15),
+    ] = ()
+
+    # Fields and timing
+    deinterlace: Annotated[
+        str,
+        choice(
+            ("auto", "off", "video", "film"),
+            "auto decides for each section; video makes a frame from each field; film undoes 3:2 pulldown.",
+        ),
+    ] = "auto"
+    field_order: Annotated[str, choice(("auto", "top", "bottom"), "Which field is shown first.")] = "auto"
+    frame_rate: Annotated[
+        str | float | None,
+        Option("RATE", "The constant rate of the output, and of an image sequence (default: 24).", most=1000),
+    ] = None
+    start: Annotated[str | float | None, Option("TIME", "Skip this much, in seconds or as H:MM:SS.")] = None
+    duration: Annotated[str | float | None, Option("TIME", "Stop after this much.")] = None
+    salvage: Annotated[bool, switch("Accept a source that is cut short or badly damaged.")] = False
+
+    # Parallel work
+    workers: Annotated[
+        int | None,
+        Option(
+            "N",
+            "Workers that share a file's chunks, or a stream's frames on a cluster. Default: the planner chooses.",
+            least=1,
+            most=MOST_WORKERS,
+        ),
+    ] = None
+    tiles: Annotated[str | None, Option("RxC", "Cut each frame into rows and columns, which devices share.")] = None
+    stages: Annotated[
+        int | None, Option("N", "Cut the model into a pipeline, with a device for each stage.", least=1, most=64)
+    ] = None
+    max_memory: Annotated[
+        str | float | None,
+        Option("SIZE", "A memory limit for each process, such as 4G, met by fewer workers and by tiles.", most=10**15),
+    ] = None
+    cluster: Annotated[str | None, CLUSTER] = None
+    cluster_wait: Annotated[
+        float | None, Option("S", "How long to wait for a cluster to grow. Default: refuse what does not fit now.")
+    ] = None
+    no_shared_storage: Annotated[
+        bool, switch("Send the source and the chunks through Ray, even if workers can see them.")
+    ] = False
+
+    # Saved work and the output file
+    chunk_seconds: Annotated[
+        float | None,
+        Option("S", "How much is saved at a time, and the most a crash costs. Default: 10 or less.", least=0.001),
+    ] = None
+    work_dir: Annotated[FilePath | None, Option("DIR|URL", "Where chunks are kept. Default: beside the output.")] = None
+    record: Annotated[
+        bool, switch("Write OUTPUT.json, with checksums, the model, the settings and what was decided.")
+    ] = False
+    overwrite: Annotated[bool, switch("Replace an output that exists.")] = False
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Settings":
-        """A profile gives what the options leave out, and an option displaces its rival there."""
+        """A profile gives what the options leave out, and `to` or `crf` replaces its `scale` or `bitrate`."""
         given = cls._checked(options, "")
-        if not given.get("profile"):
+        if not (reference := os.fspath(cls(profile=given.get("profile")).profile or "")):
             return cls(**given)
-        reference = os.fspath(cls(profile=given["profile"]).profile or "")
-        usual = cls._checked(read_profile(reference), f" in {reference}")
-        for pair in RIVALS:
+        usual = cls._checked(profiles.read_profile(reference), f" in {reference}")
+        for pair in EXCLUSIVE_PAIRS:
             usual = {name: value for name, value in usual.items() if name not in pair or not given.keys() & set(pair)}
         return cls(**usual | given)
 
@@ -101,27 +177,16 @@ class Settings:
         given = {name.replace("-", "_"): value for name, value in options.items() if value is not None}
         for name in sorted({name.replace("-", "_") for name in options} - set(names)):
             hint = "".join(f": did you mean {match}?" for match in difflib.get_close_matches(name.lower(), names, 1))
-            raise Refused(f"there is no option {name!r}{where}{hint}")
+            raise Refused(f"there is no option {name[:200]!r}{where}{hint}")
         return given
 
     def __post_init__(self) -> None:
-        check_types(self)
-        for name, allowed in CHOICES.items():
-            if (value := getattr(self, name)) not in allowed:
-                raise Refused(f"{_flag(name)} {value} is unknown: use {', '.join(filter(None, allowed))}")
-        for name, (low, high) in RANGES.items():
-            value = getattr(self, name)
-            if value is not None and not (
-                isinstance(value, int if name in ("passes", "workers", "stages") else int | float)
-                and low <= value <= high
-            ):
-                span = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-                raise Refused(f"{_flag(name)} {value} must be a number {span}")
-        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+(,[0-9]+)*)?", str(self.device)):
-            raise Refused(f"--device {self.device} is unknown: use auto, cpu, cuda, or a list such as cuda:0,1")
-        for one, other in RIVALS:
+        check(self)
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4}(,[0-9]{1,4})*)?", str(self.device)):
+            raise Refused(f"--device {shown(self.device)} is unknown: use auto, cpu, cuda, or a list such as cuda:0,1")
+        for one, other in EXCLUSIVE_PAIRS:
             if getattr(self, one) is not None and getattr(self, other) is not None:
-                raise Refused(f"{_flag(one)} and {_flag(other)} cannot be used together")
+                raise Refused(f"{flag(one)} and {flag(other)} cannot be used together")
         _ = self.box, self.bits_a_second, self.encoder_options, self.sequence_rate, self.start_seconds
         _ = self.tile_grid, self.memory_bytes, self.margins, self.display_aspect
         if self.fit != "inside" and self.scale is not None:
@@ -134,9 +199,9 @@ class Settings:
         if self.scale is not None:
             return None
         text = str(self.to or "4k").lower()
-        match = re.fullmatch(r"([1-9][0-9]*)x([1-9][0-9]*)", text)
+        match = re.fullmatch(r"([1-9][0-9]{0,8})x([1-9][0-9]{0,8})", text)
         if text not in BOXES and not match:
-            raise Refused(f"--to {self.to} is unknown: use {', '.join(BOXES)} or WIDTHxHEIGHT")
+            raise Refused(f"--to {shown(self.to)} is unknown: use {', '.join(BOXES)} or WIDTHxHEIGHT")
         return (int(match[1]), int(match[2])) if match else BOXES[text]
 
     @property
@@ -148,14 +213,16 @@ class Settings:
     def bits_a_second(self) -> int | None:
         if self.bitrate is None:
             return None
-        if (rate := quantity(self.bitrate)) < 1000:
-            raise Refused(f"--bitrate {self.bitrate} must be bits a second, such as 40M or 8000k")
+        if not 1000 <= (rate := quantity(self.bitrate)) <= MOST_BITS_A_SECOND:
+            raise Refused(
+                f"--bitrate {shown(self.bitrate)} must be from 1k to 100G bits a second, such as 40M or 8000k"
+            )
         return rate
 
     @property
     def memory_bytes(self) -> int | None:
         if self.max_memory is not None and quantity(self.max_memory) < 10**6:
-            raise Refused(f"--max-memory {self.max_memory} must be a size such as 800M or 4G")
+            raise Refused(f"--max-memory {shown(self.max_memory)} must be a size such as 800M or 4G")
         return None if self.max_memory is None else quantity(self.max_memory)
 
     @property
@@ -165,24 +232,22 @@ class Settings:
             ":".join(["([0-9]{1,5})"] * 4), "0:0:0:0" if self.crop in (None, "auto") else str(self.crop)
         )
         if not match:
-            raise Refused(f"--crop {self.crop} must be auto, or the pixels to cut as LEFT:TOP:RIGHT:BOTTOM")
+            raise Refused(f"--crop {shown(self.crop)} must be auto, or the pixels to cut as LEFT:TOP:RIGHT:BOTTOM")
         return int(match[1]), int(match[2]), int(match[3]), int(match[4])
 
     @property
     def display_aspect(self) -> Fraction | None:
         if self.aspect is None:
             return None
-        match = re.fullmatch(r"([0-9]*\.?[0-9]+)(?:[:/]([0-9]*\.?[0-9]+))?", str(self.aspect))
-        width, height = (Fraction(part or 1) for part in match.groups()) if match else (0, 0)
-        if not (height and 0.1 <= width / height <= 10):
-            raise Refused(f"--aspect {self.aspect} must be the whole picture's shape, such as 16:9 or 2.39")
-        return Fraction(width, height)
+        if not 0.1 <= (aspect := _ratio(self.aspect, ":/")) <= 10:
+            raise Refused(f"--aspect {shown(self.aspect)} must be the whole picture's shape, such as 16:9 or 2.39")
+        return aspect
 
     @property
     def tile_grid(self) -> tuple[int, int] | None:
         match = re.fullmatch(r"([1-9][0-9]?)x([1-9][0-9]?)", str(self.tiles).lower())
         if self.tiles is not None and not match:
-            raise Refused(f"--tiles {self.tiles} must be rows by columns, such as 2x2, with at most 99 of each")
+            raise Refused(f"--tiles {shown(self.tiles)} must be rows by columns, such as 2x2, with at most 99 of each")
         return match and (int(match[1]), int(match[2]))
 
     @property
@@ -193,7 +258,7 @@ class Settings:
         pairs = [text.partition("=") for text in ([given] if isinstance(given, str) else given)]
         for name, sign, _ in pairs:
             if not (name and sign):
-                raise Refused(f"--encoder-option {name} must have the form NAME=VALUE")
+                raise Refused(f"--encoder-option {shown(name)} must have the form NAME=VALUE")
         return {name: value for name, _, value in pairs}
 
     @property
@@ -204,14 +269,13 @@ class Settings:
     def output_rate(self) -> Fraction | None:
         if self.frame_rate is None:
             return None
-        try:
-            rate = Fraction(str(self.frame_rate))
-        except (ValueError, ZeroDivisionError):
-            rate = Fraction(0)
-        if not 0 < rate <= 1000:
-            raise Refused(f"--frame-rate {self.frame_rate} must be a rate such as 25, 23.976 or 30000/1001")
+        rate = _ratio(self.frame_rate, "/")
+        if not 0.001 <= rate <= 1000:
+            raise Refused(
+                f"--frame-rate {shown(self.frame_rate)} must be from 0.001 to 1000, such as 25, 23.976 or 30000/1001"
+            )
         ntsc = Fraction(round(rate) * 1000, 1001)
-        return ntsc if abs(rate - ntsc) < 0.005 and rate.denominator > 1 else rate.limit_denominator(1001)
+        return ntsc if ntsc and abs(rate - ntsc) < 0.005 and rate.denominator > 1 else rate.limit_denominator(1001)
 
     @property
     def start_seconds(self) -> Fraction:
@@ -222,27 +286,24 @@ class Settings:
         return None if self.duration is None else _seconds("duration", self.duration)
 
 
-def check_types(options: Any) -> None:
-    """Of a dataclass's fields, which may have come from TOML or JSON."""
-    for field in fields(options):
-        kinds: tuple[Any, ...] = tuple(get_origin(kind) or kind for kind in get_args(field.type) or [field.type])
-        value, is_number = getattr(options, field.name), float in kinds or int in kinds
-        if not isinstance(value, (*kinds, Real) if is_number else kinds) or (is_number and isinstance(value, bool)):
-            wanted = "true or false" if bool in kinds else "text" if str in kinds else "a number"
-            raise Refused(f"{_flag(field.name)} {value!r} must be {wanted}")
-
-
 def quantity(value: object) -> int:
     """A number with an optional k, M, G or T, in thousands, or as in KiB, in 1024s. It is 0 if it is anything else."""
-    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([kmgt]?)(i?)b?", str(value).lower())
+    match = re.fullmatch(f"({DECIMAL}) ?([kmgt]?)(i?)b?", str(value).lower())
     return round(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")) if match else 0
 
 
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+def _ratio(value: str | float, separators: str) -> Fraction:
+    """A number, or one number over another. It is 0 if it is anything else."""
+    match = re.fullmatch(f"({DECIMAL})(?:[{separators}]({DECIMAL}))?", str(value).strip())
+    if not match or not (divisor := Fraction(match[2] or 1)):
+        return Fraction(0)
+    return Fraction(match[1]) / divisor
 
 
 def _seconds(name: str, value: str | float) -> Fraction:
-    if not re.fullmatch(r"([0-9]+:){0,2}([0-9]+\.?[0-9]*|\.[0-9]+)", str(value)):
-        raise Refused(f"{_flag(name)} {value} must be seconds, or a time such as 1:02:03.5")
-    return sum((Fraction(part) * 60**place for place, part in enumerate(reversed(str(value).split(":")))), Fraction(0))
+    if re.fullmatch(r"([0-9]{1,9}:){0,2}" + DECIMAL, str(value)):
+        parts = reversed(str(value).split(":"))
+        seconds = sum((Fraction(part) * 60**place for place, part in enumerate(parts)), Fraction(0))
+        if seconds <= LARGEST_NUMBER:
+            return seconds
+    raise Refused(f"{flag(name)} {shown(value)} must be seconds, up to {LARGEST_NUMBER:,}, or a time such as 1:02:03.5")

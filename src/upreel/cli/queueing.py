@@ -7,12 +7,12 @@ from urllib.parse import quote
 import typer
 
 from upreel.cli.display import clock, progress_bar, say, show
-from upreel.cli.options import OPTIONS, Json, with_options
+from upreel.cli.options import Json, with_options
 from upreel.errors import Refused
-from upreel.service.config import Config
+from upreel.service.config import OPERATOR_SETTINGS, Config
 from upreel.settings import Settings
 
-LOOK_SECONDS, PATIENCE_SECONDS = 0.25, 60  # a watch outlasts a restart of the service
+POLL_SECONDS, PATIENCE_SECONDS = 0.25, 60  # a watch outlasts a restart of the service
 
 app = typer.Typer(
     help="Submit to a service, and follow its queue. UPREEL_TOKEN holds its token.",
@@ -22,7 +22,7 @@ app = typer.Typer(
 Server = Annotated[str, typer.Option(envvar="UPREEL_SERVER", metavar="URL", help="The service; also UPREEL_SERVER.")]
 Streams = Annotated[bool, typer.Option("--streams", help="Live streams, and not files.")]
 Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="As submit and list give them.")]
-USUAL = f"http://{Config.host}:{Config.port}"
+DEFAULT_SERVER = f"http://{Config.host}:{Config.port}"
 
 
 def _call(server: str, streams: bool, method: str, path: str = "", *more: Any) -> Any:
@@ -32,7 +32,7 @@ def _call(server: str, streams: bool, method: str, path: str = "", *more: Any) -
 
 
 @app.command()
-@with_options(Settings, OPTIONS, "device", "cluster", "cluster_wait")
+@with_options(Settings, without=OPERATOR_SETTINGS)
 def submit(
     given: dict[str, Any],
     inputs: Annotated[
@@ -46,7 +46,7 @@ def submit(
         str | None, typer.Option(metavar="TEXT", help="With the same key, a repeat of this command adds nothing.")
     ] = None,
     waits: Annotated[bool, typer.Option("--watch", help="Then wait for them.")] = False,
-    server: Server = USUAL,
+    server: Server = DEFAULT_SERVER,
     streams: Streams = False,
     as_json: Json = False,
 ) -> int:
@@ -72,7 +72,7 @@ def list_jobs(
         str | None, typer.Option(metavar="queued|running|done|failed|cancelled", help="Only these.")
     ] = None,
     limit: Annotated[int, typer.Option(metavar="N", help="Of the newest.")] = 100,
-    server: Server = USUAL,
+    server: Server = DEFAULT_SERVER,
     streams: Streams = False,
     as_json: Json = False,
 ) -> None:
@@ -100,7 +100,7 @@ def _pace(job: dict[str, Any]) -> str:
 
 
 @app.command()
-def watch(ids: Ids, server: Server = USUAL, streams: Streams = False, as_json: Json = False) -> int:
+def watch(ids: Ids, server: Server = DEFAULT_SERVER, streams: Streams = False, as_json: Json = False) -> int:
     """Wait for jobs to end. The exit status is 1 unless all are done."""
     from upreel.service.client import Unreachable
 
@@ -122,7 +122,7 @@ def watch(ids: Ids, server: Server = USUAL, streams: Streams = False, as_json: J
                 bar.update(
                     job["input"], progress.get("frames", 0), progress.get("frames_in_all"), _pace(job) or job["state"]
                 )
-            time.sleep(LOOK_SECONDS)
+            time.sleep(POLL_SECONDS)
     if as_json:
         show(jobs[0] if len(jobs) == 1 else {"jobs": jobs}, as_json=True)
     return int(any(job["state"] != "done" for job in jobs))
@@ -132,16 +132,17 @@ def watch(ids: Ids, server: Server = USUAL, streams: Streams = False, as_json: J
 def cancel(
     ids: Ids,
     discard: Annotated[bool, typer.Option("--discard", help="Also delete their finished chunks.")] = False,
-    server: Server = USUAL,
+    server: Server = DEFAULT_SERVER,
     streams: Streams = False,
 ) -> None:
     """Stop jobs, or take them off the queue."""
+    query = "?discard=true" if discard else ""
     for id in ids:
-        say(f"{id}: {_call(server, streams, 'DELETE', '/' + quote(id, '') + '?discard=true' * discard)['state']}")
+        say(f"{id}: {_call(server, streams, 'DELETE', '/' + quote(id, '') + query)['state']}")
 
 
 @app.command()
-def retry(ids: Ids, server: Server = USUAL, streams: Streams = False) -> None:
+def retry(ids: Ids, server: Server = DEFAULT_SERVER, streams: Streams = False) -> None:
     """Queue failed or cancelled jobs again. They resume from their chunks."""
     for id in ids:
         say(f"{id}: {_call(server, streams, 'POST', '/' + quote(id, '') + '/retry')['state']}")

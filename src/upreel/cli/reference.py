@@ -25,9 +25,8 @@ def _sections(command: Any, name: str, shown: set[str]) -> Iterator[str]:
             rows.append(row)
     shown.update(rows)
     table = ["", "| | |", "|---|---|", *rows] if rows else []
-    yield "\n".join(
-        [f"## {name}", "", command.help, *table, *(["", f"As above: {', '.join(repeated)}."] * bool(repeated))]
-    )
+    as_above = ["", f"As above: {', '.join(repeated)}."] if repeated else []
+    yield "\n".join([f"## {name}", "", command.help, *table, *as_above])
 
 
 def markdown() -> str:

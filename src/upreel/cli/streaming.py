@@ -8,28 +8,16 @@ from typing import Annotated, Any
 import typer
 
 from upreel.cli.display import clock, progress_bar, say, show
-from upreel.cli.options import OPTIONS, Json, Table, with_options
+from upreel.cli.options import Json, with_options
 from upreel.errors import Refused
 from upreel.live.options import OF_FILES, LiveOptions, live_settings
 from upreel.settings import Settings
 
 SOURCE = "An rtmp, rtsp, udp, tcp or HLS address, - for a pipe, or a file, which is played in real time."
 DESTINATION = "An rtmp, udp or tcp address, an HLS playlist such as out/live.m3u8, or - for MPEG-TS on standard output."
-OWN: Table = {
-    "wait": (float, "S", "How long the source and the destination may take to appear."),
-    "give_up": (float, "S", "End when the source has been gone so long. Default: never."),
-    "hls_window": (int, "N", "Keep only the last so many HLS segments; 0 keeps all."),
-    "append": (bool, "", "Continue an HLS playlist that exists."),
-    "mux_rate": (str, "RATE", "Pad MPEG-TS to this constant rate."),
-    "leave_out_unheld": (bool, "", "Go on without subtitles or data that the destination cannot hold."),
-}
-CHANGED: Table = {
-    "bitrate": (str, "RATE", "A constant bit rate, such as 8M."),
-    "workers": (int, "N", "On a cluster, the workers that frames are dealt to. Default: as many as real time needs."),
-}
 
 
-@with_options((Settings, LiveOptions), OPTIONS | CHANGED | OWN, *OF_FILES, "no_reuse", "no_shared_storage")
+@with_options(Settings, LiveOptions, without=(*OF_FILES, "no_reuse", "no_shared_storage"))
 def live(
     given: dict[str, Any],
     source: Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE)],

@@ -8,34 +8,13 @@ import typer
 
 from upreel.cli.display import progress_bar, say
 from upreel.cli.models import OnnxOutput, Overwrite, check_output
-from upreel.cli.options import Table, with_options
+from upreel.cli.options import with_options
 from upreel.errors import Refused, import_extra
 from upreel.settings import BOXES, Settings
 from upreel.training.recipe import Recipe
 
 SHAPE = ("width", "depth", "window", "unshuffle")
 SOURCE_SIZES = {"480p": (720, 480), "576p": (720, 576), "720p": (1280, 720), **BOXES}
-OPTIONS: Table = {
-    "scale": (int, "2|3|4", "How much the model enlarges."),
-    "width": (int, "N", "Channels in each layer."),
-    "depth": (int, "N", "Layers between the first and the last."),
-    "window": (int, "1|3|5", "Frames read for each frame made."),
-    "unshuffle": (int, "1|2", "2 runs the network once for every four pixels."),
-    "chroma": (bool, "", "Repair colour too, and not luma alone."),
-    "expand": (bool, "", "Train each inner layer with a wider linear branch, which is folded into it."),
-    "init": (str, "MODEL", "Start from a built-in or trained model, and take its shape."),
-    "teacher": (str, "MODEL", "Learn any model's result, instead of the sharp picture."),
-    "strength": (float, "0..1", "The teacher's blend with plain resampling."),
-    "clean": (bool, "", "Bicubic pairs only, with no compression."),
-    "worn": (bool, "", "Add blur, noise and repeated compression."),
-    "undamaged": (float, "0..1", "The share of pairs that are only shrunk: 0.35, or 0.08 with --worn."),
-    "steps": (int, "N", "The last tenth simulates int8."),
-    "pairs": (int, "N", "Degraded copies to make in all."),
-    "batch": (int, "N", "Patches in a step."),
-    "rate": (float, "N", "The peak learning rate."),
-    "bf16": (bool, "", "Faster on a GPU, and on a CPU with bf16 instructions; slower on others."),
-    "seed": (int, "N", "Of the pairs, the weights and the order."),
-}
 Material = Annotated[
     list[Path], typer.Argument(metavar="MATERIAL...", exists=True, help="Sharp pictures or videos, or folders of them.")
 ]
@@ -56,7 +35,7 @@ def _train(material: list[Path], output: Path, recipe: Recipe, device: str) -> N
     say(f"{output}: {score:.2f} dB on held-out pictures")
 
 
-@with_options(Recipe, OPTIONS)
+@with_options(Recipe)
 def train(
     given: dict[str, Any], material: Material, output: OnnxOutput, device: Device = "auto", overwrite: Overwrite = False
 ) -> None:
@@ -68,7 +47,7 @@ def train(
     _train(material, output, Recipe(**(shape_of(given["init"]) if "init" in given else {}) | given), device)
 
 
-@with_options(Recipe, OPTIONS, "init", *SHAPE)
+@with_options(Recipe, without=("init", *SHAPE))
 def search(
     given: dict[str, Any],
     material: Material,

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Annotated, Any
 
 from upreel.errors import Refused
-from upreel.settings import Settings, check_types, quantity
+from upreel.options import Option, check, flag, shown, switch
+from upreel.settings import Settings, quantity
 
+MOST_MUX_RATE = 2 * 10**9  # FFmpeg holds it in 32 bits
 OF_FILES = ("audio_from", "start", "salvage", "frame_rate", "chunk_seconds", "work_dir", "record", "max_memory")
 
 
@@ -14,19 +16,21 @@ OF_FILES = ("audio_from", "start", "salvage", "frame_rate", "chunk_seconds", "wo
 class LiveOptions:
     """The options of `upreel live` alone, under the same names."""
 
-    wait: float = 10
-    give_up: float | None = None
-    hls_window: int = 0
-    append: bool = False
-    mux_rate: str | int | None = None
-    leave_out_unheld: bool = False
+    wait: Annotated[float, Option("S", "How long the source and the destination may take to appear.")] = 10
+    give_up: Annotated[float | None, Option("S", "End when the source has been gone this long. Default: never.")] = None
+    hls_window: Annotated[int, Option("N", "Keep only the last N HLS segments; 0 keeps all.")] = 0
+    append: Annotated[bool, switch("Continue an HLS playlist that exists.")] = False
+    mux_rate: Annotated[
+        str | float | None, Option("RATE", "Pad MPEG-TS to this constant rate.", most=MOST_MUX_RATE)
+    ] = None
+    leave_out_unheld: Annotated[bool, switch("Go on without subtitles or data that the destination cannot hold.")] = (
+        False
+    )
 
     def __post_init__(self) -> None:
-        check_types(self)
-        if not all(0 <= value < 1e9 for value in (self.wait, self.give_up or 0, self.hls_window)):
-            raise Refused("--wait, --give-up and --hls-window cannot be below zero")
-        if self.mux_rate is not None and quantity(self.mux_rate) < 100_000:
-            raise Refused(f"--mux-rate {self.mux_rate} must be bits a second, such as 12M")
+        check(self)
+        if self.mux_rate is not None and not 100_000 <= quantity(self.mux_rate) <= MOST_MUX_RATE:
+            raise Refused(f"--mux-rate {shown(self.mux_rate)} must be from 100k to 2G bits a second, such as 12M")
 
 
 def live_settings(options: Mapping[str, Any]) -> tuple[Settings, LiveOptions]:
@@ -35,12 +39,12 @@ def live_settings(options: Mapping[str, Any]) -> tuple[Settings, LiveOptions]:
     settings = Settings.of({name: value for name, value in given.items() if name not in names})
     for name in OF_FILES:
         if getattr(settings, name) != getattr(Settings, name):
-            raise Refused(f"--{name.replace('_', '-')} is for files, and not for a stream")
+            raise Refused(f"{flag(name)} is for files, and not for a stream")
     if settings.codec not in (None, "h264", "hevc"):
         raise Refused(f"a stream cannot be {settings.codec}: use --codec h264 or hevc")
     if settings.deinterlace == "film":
         raise Refused("--deinterlace film needs most of a second of later frames, which a stream cannot wait for")
     own = LiveOptions(**{name: value for name, value in given.items() if name in names})
     if own.mux_rate and not 0 < (settings.bits_a_second or 0) < quantity(own.mux_rate):
-        raise Refused("--mux-rate pads a stream that has a lower --bitrate, with room for its sound")
+        raise Refused("--mux-rate pads a stream that has a lower --bitrate, with room for its audio")
     return settings, own

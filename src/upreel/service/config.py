@@ -1,12 +1,16 @@
 """What the operator tells the service."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 from upreel.errors import Refused
-from upreel.settings import Settings
+from upreel.options import Option, check, switch
+from upreel.settings import CLUSTER, DEVICE, PROFILE, Settings
 
+OPERATOR_SETTINGS = ("device", "cluster", "cluster_wait")  # a request cannot choose these
 CLUSTER_SLOTS = 8
 GROWTH_SECONDS = 900  # that a job waits for a cluster that grows on request
 
@@ -15,38 +19,54 @@ GROWTH_SECONDS = 900  # that a job waits for a cluster that grows on request
 class Config:
     """The options of `upreel serve`, under the same names."""
 
-    host: str = "127.0.0.1"
-    port: int = 8642
-    root: str = "."
-    state: str | None = None
-    new_token: bool = False
-    allow_url: Sequence[str] = ()
-    allow_encoder_option: Sequence[str] = ()
-    slots: int | None = None
-    max_streams: int = 16
-    max_queue: int = 100_000
-    stall_seconds: float = 60
-    device: str = "auto"
-    cluster: str | None = None
-    min_devices: int = 0
-    max_devices: int | None = None
-    price: float | None = None
-    watch: str | None = None
-    watch_output: str | None = None
-    watch_profile: str | None = None
+    host: Annotated[str, Option("ADDRESS", "The address to listen on. Beyond loopback, put TLS in front.")] = (
+        "127.0.0.1"
+    )
+    port: Annotated[int, Option("P", "The port to listen on.", least=1, most=65535)] = 8642
+    root: Annotated[str, Option("DIR", "Jobs name their files from here, and can reach nothing outside.")] = "."
+    state: Annotated[
+        str | None, Option("DIR", "Where the queue is kept, on a local disk. Default: the user's state folder.")
+    ] = None
+    new_token: Annotated[bool, switch("Replace the generated token, and show the new one.")] = False
+    allow_url: Annotated[
+        Sequence[str], Option("URL", "Let jobs name this address, and those below it. May be repeated.")
+    ] = ()
+    allow_encoder_option: Annotated[
+        Sequence[str], Option("NAME", "Let jobs set this encoder option. May be repeated.")
+    ] = ()
+    slots: Annotated[
+        int | None,
+        Option("N", "Files worked on at once, besides one small one. Default: 1, or up to 8 on a cluster.", least=1),
+    ] = None
+    max_streams: Annotated[int, Option("N", "Streams at once; more wait.")] = 16
+    max_queue: Annotated[int, Option("N", "Waiting jobs, beyond which more are refused.", least=1)] = 100_000
+    stall_seconds: Annotated[
+        float, Option("S", "Restart a job or a stream that shows no sign of life for this long.", least=1)
+    ] = 60
+    device: Annotated[str, DEVICE] = "auto"
+    cluster: Annotated[str | None, CLUSTER] = None
+    min_devices: Annotated[
+        int, Option("N", "GPUs, or without --device cuda cores, that the autoscaler is asked to keep.")
+    ] = 0
+    max_devices: Annotated[
+        int | None, Option("N", "The most devices to ask the autoscaler for. Without this, it is not asked.", least=1)
+    ] = None
+    price: Annotated[float | None, Option("N", "The price of one device for an hour, used for each job's cost.")] = None
+    watch: Annotated[str | None, Option("DIR", "A folder under the root: upscale each file that appears there.")] = None
+    watch_output: Annotated[
+        str | None, Option("DIR", "Where their outputs go. Default: upscaled, in the watched folder.")
+    ] = None
+    watch_profile: Annotated[str | None, Option(PROFILE.metavar, "The options for those files.")] = None
 
     def __post_init__(self) -> None:
+        check(self)
         Settings(device=self.device)
-        if not self.root_folder.is_dir():
+        if not os.path.isdir(self.root):  # noqa: PTH112, which raises on a name that is too long
             raise Refused(f"--root {self.root} is not a folder")
-        if not 0 < self.port < 65536:
-            raise Refused(f"--port {self.port} must be from 1 to 65535")
-        if min(self.job_slots, self.max_queue) < 1 or min(self.max_streams, self.min_devices, self.price or 0) < 0:
-            raise Refused("--slots and --max-queue must be above zero, and no count or price below it")
         if (self.min_devices or self.max_devices is not None) and not self.cluster:
             raise Refused("--min-devices and --max-devices are requests to a cluster's autoscaler: add --cluster")
-        if (self.min_devices or self.max_devices is not None) and (self.max_devices or 0) < max(self.min_devices, 1):
-            raise Refused("--max-devices must be at least 1, and at least --min-devices")
+        if self.min_devices > (self.max_devices or 0):
+            raise Refused(f"--min-devices {self.min_devices} needs a --max-devices that is at least as large")
         if (self.watch_output or self.watch_profile) and not self.watch:
             raise Refused("--watch-output and --watch-profile need --watch")
 
@@ -69,4 +89,4 @@ class Config:
     def imposed(self) -> dict[str, object]:
         """The settings that are the operator's to choose."""
         wait = GROWTH_SECONDS if self.max_devices else None
-        return {"device": self.device, "cluster": self.cluster, "cluster_wait": wait}
+        return dict(zip(OPERATOR_SETTINGS, (self.device, self.cluster, wait)))

@@ -19,6 +19,7 @@ from upreel.models.catalogue import BUILT_IN, CATALOGUE
 from upreel.models.loading import is_model_reference
 from upreel.profiles import profile_file
 from upreel.service.config import Config
+from upreel.service.schemas import Submission
 from upreel.service.store import Kind
 from upreel.settings import Settings
 
@@ -35,10 +36,16 @@ class Guard:
 
     def checked(self, kind: Kind, request: Mapping[str, Any]) -> dict[str, Any]:
         """The request with any profile spelt out, so that editing the profile later changes no accepted job."""
-        options = dict(request)
+        try:
+            return self._checked(kind, dict(request))
+        except (OSError, ValueError) as error:  # the system's own limits on names, which differ between disks
+            raise Refused(f"a path or an address cannot be used: {getattr(error, 'strerror', None) or error}") from None
+
+    def _checked(self, kind: Kind, options: dict[str, Any]) -> dict[str, Any]:
         source, output = options.pop("input", None), options.pop("output", None)
-        if not (source and isinstance(source, str)) or not (isinstance(output, str) or (not output and kind == "job")):
-            raise Refused('a request needs "input"' + ' and "output"' * (kind == "stream") + ", as text")
+        if not source or (kind == "stream" and not output):
+            raise Refused('a stream needs "input" and "output"' if kind == "stream" else 'a job needs "input"')
+        Submission(source, output)
         if isinstance(profile := options.get("profile"), str) and (place := profile_file(profile)):
             self._file(str(place[0]))
         parts = live_settings(options) if kind == "stream" else (Settings.of(options),)

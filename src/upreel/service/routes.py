@@ -2,13 +2,12 @@
 
 import json
 import threading
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Body, Depends, FastAPI, Header, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, JSONResponse
+from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -18,6 +17,7 @@ from upreel.service.guard import Forbidden, Guard
 from upreel.service.metrics import Metrics
 from upreel.service.runners import Runner
 from upreel.service.scheduler import Scheduler
+from upreel.service.schemas import Submission, request_schema
 from upreel.service.store import Conflict, Full, Job, Key, Kind, State
 from upreel.service.views import job_view, status_view
 from upreel.service.work import Order, comparison_path
@@ -25,21 +25,24 @@ from upreel.version import __version__
 
 STATIC = Path(__file__).with_name("static")
 STATUSES = {Forbidden: 403, Conflict: 409, Full: 429}
-MOST_PRIORITY = 1000
 COMPARISON_SECONDS = 120
-
-Schemas = Mapping[Kind, dict[str, Any]]  # the properties of each kind of request, for the OpenAPI document
+ERROR = {"type": "object", "properties": {"detail": {"type": "string"}}, "required": ["detail"]}
+# Naming 4XX also keeps FastAPI from documenting its status 422, which is never sent.
+REFUSAL: dict[int | str, Any] = {"4XX": {"description": "Refused.", "content": {"application/json": {"schema": ERROR}}}}
 
 
 class Json(JSONResponse):
     def render(self, content: Any) -> bytes:
-        """In ASCII, which can also hold a file's name that is not valid UTF-8."""
-        return json.dumps(content).encode()
+        """In ASCII, which can also hold a file's name that is not valid UTF-8. Infinity and NaN become null."""
+        try:
+            return json.dumps(content, allow_nan=False).encode()
+        except ValueError:  # in a report, or in a job that an earlier version accepted
+            return self.render(json.loads(json.dumps(content), parse_constant=lambda _: None))
 
 
-def new_app(scheduler: Scheduler, guard: Guard, schemas: Schemas) -> FastAPI:
+def new_app(scheduler: Scheduler, guard: Guard) -> FastAPI:
     # FastAPI's own pages load their scripts from elsewhere.
-    app = FastAPI(title="Upreel", version=__version__, docs_url=None, redoc_url=None)
+    app = FastAPI(title="Upreel", version=__version__, docs_url=None, redoc_url=None, responses=REFUSAL)
     private = [Depends(HTTPBearer(auto_error=False))]  # for the document; `Gatekeeper` enforces it
 
     @app.exception_handler(Refused)
@@ -62,31 +65,29 @@ def new_app(scheduler: Scheduler, guard: Guard, schemas: Schemas) -> FastAPI:
         """How many jobs and streams are in each state, and the machines and GPUs."""
         return Json(status_view(scheduler))
 
-    @app.get("/metrics", dependencies=private, response_class=Response)
+    @app.get("/metrics", dependencies=private, response_class=PlainTextResponse)
     def metrics() -> Response:
         """For Prometheus."""
         return Response(generate_latest(Metrics(scheduler)), media_type=CONTENT_TYPE_LATEST)
 
-    for kind, schema in schemas.items():
-        app.include_router(_router(kind, scheduler, guard, schema), prefix=f"/v1/{kind}s", dependencies=private)
+    for kind in get_args(Kind):
+        app.include_router(_router(kind, scheduler, guard), prefix=f"/v1/{kind}s", dependencies=private)
     for path, page in {"/": "dashboard.html", "/docs": "docs.html"}.items():
         app.add_route(path, lambda _, page=page: FileResponse(STATIC / page), include_in_schema=False)  # type: ignore[misc]
     app.mount("/static", StaticFiles(directory=STATIC))
     return app
 
 
-def _router(kind: Kind, scheduler: Scheduler, guard: Guard, properties: dict[str, Any]) -> APIRouter:
+def _router(kind: Kind, scheduler: Scheduler, guard: Guard) -> APIRouter:
     router, store, comparing = APIRouter(tags=[f"{kind}s"]), scheduler.store, threading.Lock()
-    schema = {"type": "object", "properties": properties, "required": ["input", *["output"] * (kind == "stream")]}
+    body = {"requestBody": {"content": {"application/json": {"schema": request_schema(kind)}}}}
 
     def found(id: str) -> Job:
         if not (job := store.get(id)) or job.kind != kind:
             raise HTTPException(404, f"there is no such {kind}")
         return job
 
-    @router.post(
-        "", status_code=201, openapi_extra={"requestBody": {"content": {"application/json": {"schema": schema}}}}
-    )
+    @router.post("", status_code=201, openapi_extra=body, responses={200: {"description": "It was submitted before."}})
     def submit(
         request: Annotated[dict[str, Any], Body()],
         idempotency_key: Annotated[str | None, Header(max_length=200)] = None,
@@ -95,9 +96,8 @@ def _router(kind: Kind, scheduler: Scheduler, guard: Guard, properties: dict[str
         key = Key.of(idempotency_key, [kind, request]) if idempotency_key else None
         if known := store.with_key(key):  # before the guard, as its input may have been moved since
             return Json(job_view(known, scheduler))
-        priority = request.pop("priority", 0)
-        if type(priority) is not int or abs(priority) > MOST_PRIORITY:
-            raise Refused(f"priority {priority!r} must be a whole number from -{MOST_PRIORITY} to {MOST_PRIORITY}")
+        given = request.pop("priority", None)
+        priority = 0 if given is None else Submission("", priority=given).priority
         job, is_new = store.add(kind, guard.checked(kind, request), priority, key, guard.config.max_queue)
         scheduler.wake()
         return Json(job_view(job, scheduler), 201 if is_new else 200)
@@ -140,5 +140,6 @@ def _router(kind: Kind, scheduler: Scheduler, guard: Guard, properties: dict[str
         return FileResponse(path)
 
     if kind == "job":
-        router.get("/{id}/comparison", response_class=FileResponse)(comparison)
+        png: dict[int | str, Any] = {200: {"content": {"image/png": {}}}}
+        router.get("/{id}/comparison", response_class=FileResponse, responses=png)(comparison)
     return router

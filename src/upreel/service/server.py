@@ -18,13 +18,13 @@ from upreel.service.access import Gatekeeper, token_digest
 from upreel.service.capacity import Capacity
 from upreel.service.config import Config
 from upreel.service.guard import Guard
-from upreel.service.routes import Schemas, new_app
+from upreel.service.routes import new_app
 from upreel.service.scheduler import Scheduler
 from upreel.service.store import Store
 from upreel.service.watching import Watcher
 
 
-def serve(config: Config, schemas: Schemas, say: Callable[[str], object]) -> None:
+def serve(config: Config, say: Callable[[str], object]) -> None:
     """Until SIGINT or SIGTERM. If the scheduler fails, so does the service, for its supervisor to start again."""
     config = replace(config, root=str(config.root_folder), state=str(config.state_folder))
     with ExitStack() as stack:
@@ -37,7 +37,7 @@ def serve(config: Config, schemas: Schemas, say: Callable[[str], object]) -> Non
         scheduler, stop = Scheduler(config, store, capacity), threading.Event()
         watcher = Watcher(guard, scheduler) if config.watch else None
         digest, token = token_digest(config.state_folder, renews=config.new_token)
-        app = Gatekeeper(new_app(scheduler, guard, schemas), digest)
+        app = Gatekeeper(new_app(scheduler, guard), digest)
         server = uvicorn.Server(
             uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=5)
         )
@@ -46,12 +46,16 @@ def serve(config: Config, schemas: Schemas, say: Callable[[str], object]) -> Non
         )
         if token:
             say(f"the token, which is shown only now: {token}")
+
+        def shut_down(*_: object) -> None:
+            server.should_exit = True
+
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has stopped
-            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+            signal.signal(number, shut_down)
         with ThreadPoolExecutor(2, "service") as pool:
             parts = [pool.submit(scheduler.run), *([pool.submit(watcher.run, stop)] if watcher else [])]
             for part in parts:
-                part.add_done_callback(lambda _: setattr(server, "should_exit", True))
+                part.add_done_callback(shut_down)
             try:
                 server.run([listener])
             finally:

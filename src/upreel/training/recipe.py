@@ -1,8 +1,10 @@
 """What a training run is asked to do."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from upreel.errors import Refused
+from upreel.options import Option, check, choice, switch
 
 PATCH_CORE = 48  # source pixels a side that a patch is scored on
 
@@ -11,40 +13,36 @@ PATCH_CORE = 48  # source pixels a side that a patch is scored on
 class Recipe:
     """The options of `upreel train`, under the same names. The defaults are the shape of `standard`."""
 
-    scale: int = 2
-    width: int = 16
-    depth: int = 5  # inner layers
-    window: int = 1
-    unshuffle: int = 1
-    chroma: bool = False
-    expand: bool = False
-    init: str | None = None
-    teacher: str | None = None
-    strength: float = 1.0
-    clean: bool = False
-    worn: bool = False
-    undamaged: float | None = None  # the share of pairs that are only shrunk
-    steps: int = 50_000
-    pairs: int = 6000
-    batch: int = 8
-    rate: float = 8e-3
-    bf16: bool = False
-    seed: int = 0
+    scale: Annotated[int, choice((2, 3, 4), "How much the model enlarges.")] = 2
+    width: Annotated[int, Option("N", "Channels in each layer.", least=4, most=4096)] = 16
+    depth: Annotated[int, Option("N", "Layers between the first and the last.", most=20)] = 5
+    window: Annotated[int, choice((1, 3, 5), "Frames read for each frame made.")] = 1
+    unshuffle: Annotated[int, choice((1, 2), "2 runs the network once for every four pixels.")] = 1
+    chroma: Annotated[bool, switch("Repair colour too, and not luma alone.")] = False
+    expand: Annotated[bool, switch("Train each inner layer with a wider linear branch, which is folded into it.")] = (
+        False
+    )
+    init: Annotated[str | None, Option("MODEL", "Start from a built-in or trained model, and take its shape.")] = None
+    teacher: Annotated[str | None, Option("MODEL", "Learn any model's result, instead of the sharp picture.")] = None
+    strength: Annotated[float, Option("0..1", "The teacher's blend with plain resampling.", most=1)] = 1.0
+    clean: Annotated[bool, switch("Bicubic pairs only, with no compression.")] = False
+    worn: Annotated[bool, switch("Add blur, noise and repeated compression.")] = False
+    undamaged: Annotated[
+        float | None, Option("0..1", "The share of pairs that are only shrunk: 0.35, or 0.08 with --worn.", most=1)
+    ] = None
+    steps: Annotated[int, Option("N", "Training steps. The last tenth simulates int8.", least=1)] = 50_000
+    pairs: Annotated[int, Option("N", "Degraded copies to make in all.", least=1)] = 6000
+    batch: Annotated[int, Option("N", "Patches in a step.", least=1)] = 8
+    rate: Annotated[float, Option("N", "The peak learning rate.", least=1e-12)] = 8e-3
+    bf16: Annotated[bool, switch("Faster on a GPU, and on a CPU with bf16 instructions; slower on others.")] = False
+    seed: Annotated[int, Option("N", "The random seed for the pairs, the weights and the order.", most=2**63 - 1)] = 0
 
     def __post_init__(self) -> None:
-        for name, allowed in {"scale": (2, 3, 4), "window": (1, 3, 5), "unshuffle": (1, 2)}.items():
-            if (value := getattr(self, name)) not in allowed:
-                raise Refused(f"--{name} {value} cannot be trained: use {' or '.join(map(str, allowed))}")
-        if self.width < 4 or self.width % 4:
-            raise Refused(f"--width {self.width} must be a positive multiple of 4")
-        if not 0 <= self.depth <= 20:
-            raise Refused(f"--depth {self.depth} must be from 0 to 20")
-        if min(self.steps, self.pairs, self.batch, self.rate) <= 0 or self.seed < 0:
-            raise Refused("--steps, --pairs, --batch and --rate must be above zero, and --seed not below it")
+        check(self)
+        if self.width % 4:
+            raise Refused(f"--width {self.width} must be a multiple of 4")
         if self.clean and (self.worn or self.undamaged is not None):
             raise Refused("--clean cannot be used with --worn or --undamaged")
-        if not 0 <= (self.undamaged or 0) <= 1:
-            raise Refused(f"--undamaged {self.undamaged} must be from 0 to 1")
         if self.chroma and self.window > 1:
             raise Refused("--chroma needs --window 1: a model of several frames reads luma alone")
 

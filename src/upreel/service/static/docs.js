@@ -1,8 +1,9 @@
 import { element } from "./element.js";
 
 const row = (name, schema, text) => {
-  const kind = schema.anyOf?.[0] ?? schema;
-  const cells = [element("code", {}, name), kind.enum?.join(", ") ?? kind.type, text];
+  const kinds = (schema.anyOf ?? [schema]).filter((each) => each.type !== "null");
+  const types = kinds.map((each) => each.enum?.filter(Boolean).join(", ") ?? each.type).join(" or ");
+  const cells = [element("code", {}, name), types, text];
   return element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
 };
 
