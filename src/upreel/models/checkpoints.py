@@ -1,4 +1,4 @@
-"""PyTorch checkpoints become ONNX once, through spandrel, and are cached by content."""
+"""Converts PyTorch checkpoints to ONNX through spandrel, and caches the result by the checkpoint's content."""
 
 import io
 import warnings
@@ -10,23 +10,26 @@ import onnx
 from upreel.cache import cached_bytes
 from upreel.errors import Refused, import_extra
 from upreel.files import checksum
+from upreel.models.onnx_file import declare_shape
 
 CONVERSION = 1  # part of the cache key; raise it when the export changes
-EXAMPLE_SIZE = (48, 80)  # not square, and no training size, so that no shortcut for one is traced
+EXAMPLE_SIZE = (48, 80)  # neither square nor a usual training size, so no special case for either is traced
 
 
 def converted(path: Path) -> bytes:
+    """The checkpoint at `path` as an ONNX file."""
     return cached_bytes("converted", (checksum(path), CONVERSION), lambda: _export(_describe(path), path.name), ".onnx")
 
 
 def _describe(path: Path) -> Any:
+    """Load a checkpoint's weights without running any code in it, and return spandrel's model descriptor."""
     spandrel = import_extra("spandrel", "torch", f"Reading {path.name}")
     import safetensors.torch
     import torch
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            # spandrel's own loader would run TorchScript, so it is given tensors alone.
+            # spandrel's own loader would run TorchScript, so it gets only the tensors.
             if path.suffix.lower() == ".safetensors":
                 state = safetensors.torch.load_file(path)
             else:
@@ -43,10 +46,14 @@ def _describe(path: Path) -> Any:
 
 
 def _export(descriptor: Any, name: str) -> bytes:
+    """Trace a spandrel model to an ONNX file that declares the example's size.
+
+    Upreel ignores a declared size when the graph works at others, so it matters only to a graph that does not.
+    """
     import torch
 
-    class Whole(torch.nn.Module):
-        """The descriptor's call holds any scaling that the network expects around it."""
+    class WithDescriptor(torch.nn.Module):
+        """Calls the network through its descriptor, which applies any input and output scaling that it needs."""
 
         def __init__(self) -> None:
             super().__init__()
@@ -57,7 +64,7 @@ def _export(descriptor: Any, name: str) -> bytes:
                 return descriptor(picture)
 
     class KeepSizesTraced(torch.overrides.TorchFunctionMode):
-        """Some networks ask `x.data` for its shape, which would freeze the example's size into the graph."""
+        """Makes `x.data` return `x`. Some networks read `x.data.shape`, which would be traced as a constant."""
 
         def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
             is_data = function == torch.Tensor.data.__get__  # type: ignore[attr-defined]
@@ -70,7 +77,7 @@ def _export(descriptor: Any, name: str) -> bytes:
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             torch.onnx.export(
-                Whole().eval(),
+                WithDescriptor().eval(),
                 (example,),
                 file,  # type: ignore[arg-type]
                 input_names=["input"],
@@ -81,7 +88,6 @@ def _export(descriptor: Any, name: str) -> bytes:
     except Exception as error:
         reason = " ".join(str(error).split())[:200]
         raise Refused(f"{name} ({descriptor.architecture.name}) cannot be converted to ONNX: {reason}") from None
-    # A graph that works at other sizes is run at them whatever it declares. One that does not is run at this size.
     model = onnx.load_model_from_string(file.getvalue())
-    model.graph.input[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, example.shape))
+    declare_shape(model.graph.input[0], example.shape)
     return model.SerializeToString()

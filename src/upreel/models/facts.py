@@ -1,4 +1,4 @@
-"""What a model is, derived from its graph."""
+"""Derives a model's scale, channels, frame window, receptive field and cost from its graph."""
 
 from dataclasses import dataclass
 from math import ceil, inf, prod
@@ -9,30 +9,30 @@ from upreel.errors import Refused
 from upreel.models.layers import Size
 from upreel.models.trace import Operation, Shape, Trace, Untraceable, trace
 
-# For each size multiple, sizes that have no other small factor. The smallest multiple that works is the model's.
-PROBES = {1: (67, 71), 2: (74, 82), 3: (69, 87), 4: (68, 76), 7: (77, 91), 8: (88, 104), 16: (80, 112)}
-PROBES |= {32: (160, 224), 64: (320, 448)}
-LARGEST_SCALE = 8
+# Sizes to trace at, by size multiple. Each has no other small factor, so the first that works gives the multiple.
+PROBE_SIZES = {1: (67, 71), 2: (74, 82), 3: (69, 87), 4: (68, 76), 7: (77, 91), 8: (88, 104), 16: (80, 112)}
+PROBE_SIZES |= {32: (160, 224), 64: (320, 448)}
+MAX_SCALE = 8
 PER_PIXEL = {
     *("Abs", "Add", "BatchNormalization", "Cast", "Celu", "Clip", "Concat", "DequantizeLinear", "Div", "Dropout"),
     *("Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "Identity", "LeakyRelu", "Log", "Max", "Min", "Mish"),
     *("Mul", "Neg", "Pow", "PRelu", "QuantizeLinear", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Softplus"),
     *("Shrink", "Sqrt", "Sub", "Sum", "Tanh", "Pad", "Slice", "Split", "Shuffle", "Unshuffle"),
 }
-ALONG_AN_AXIS = {"Gather", "ReduceMax", "ReduceMean", "ReduceSum", "Reshape", "Squeeze", "Unsqueeze"}
+ALONG_AN_AXIS = {"Gather", "ReduceMax", "ReduceMean", "ReduceSum", "Reshape"}  # per pixel if H and W are unchanged
 
 
 @dataclass(frozen=True)
 class Facts:
     scale: int
     channels: int  # of one frame: 1 for luma, 3 for RGB
-    window: int  # frames read for each frame made
-    halo: int | None  # source pixels around one that can change it; None if the whole frame can
-    multiple: int  # sizes are padded to this
-    fixed_size: Size | None  # the only size that the graph runs at
-    has_frame_axis: bool
-    multiply_adds: int  # in convolutions, for one source pixel
-    live_values: int  # the most that its tensors hold at one time, for one source pixel
+    window: int  # input frames for each output frame
+    halo: int | None  # the receptive field's radius in source pixels; None if it is the whole frame
+    multiple: int  # height and width are padded to a multiple of this
+    fixed_size: Size | None  # set if the graph runs at only one size
+    has_frame_axis: bool  # the input is [N, frames, C, H, W] instead of [N, frames * C, H, W]
+    multiply_adds: int  # in convolutions, per source pixel
+    live_values: int  # the peak number of tensor elements in memory at once, per source pixel
 
     def input_shape(self, size: Size) -> Shape:
         leading = (self.window, self.channels) if self.has_frame_axis else (self.window * self.channels,)
@@ -40,32 +40,36 @@ class Facts:
 
 
 def derive_facts(model: onnx.ModelProto, name: str) -> Facts:
+    """Trace the graph at each probe size, then at its declared size, until one works. Otherwise raises `Refused`.
+
+    Where the graph leaves its channels or frames dynamic, 3 is tried and then 1.
+    """
     tensor = model.graph.input[0].type.tensor_type
     declared = [max(side.dim_value, 0) for side in tensor.shape.dim]
     if len(declared) not in (4, 5) or tensor.elem_type != onnx.TensorProto.FLOAT:
         raise Refused(f"{name} is not an upscaling model: it must take floats as [N, C, H, W] or [N, frames, C, H, W]")
     *leading, height, width = declared[1:]
-    layouts = dict.fromkeys(tuple(side or guess for side in leading) for guess in (3, 1))
-    attempts = [*PROBES.items(), *([(0, (height, width))] if height and width else [])]
+    leading_axes = dict.fromkeys(tuple(side or guess for side in leading) for guess in (3, 1))
+    attempts = PROBE_SIZES | {0: (height, width)} if height and width else PROBE_SIZES
     reason = ""
-    for multiple, size in attempts:
-        for layout in layouts:
+    for multiple, size in attempts.items():
+        for axes in leading_axes:
             try:
-                return _facts_at(trace(model, (1, *layout, *size)), multiple)
+                return _facts_at(trace(model, (1, *axes, *size)), multiple)
             except Untraceable as error:
                 reason = str(error)
     raise Refused(f"{name} is not an upscaling model that Upreel can run ({reason})")
 
 
 def _facts_at(traced: Trace, multiple: int) -> Facts:
-    """A `multiple` of 0 stands for the graph's own fixed size."""
+    """The facts of one trace. A `multiple` of 0 means that the graph runs only at the traced size."""
     before, after = traced.shapes[traced.input], traced.shapes[traced.output]
     height, width = before[-2:]
     scale, channels = (after[-2] // height, prod(after[:-2])) if len(after) > 3 else (0, 0)
     planes = prod(before[:-2])
-    is_picture = channels in (1, 3) and planes % channels == 0 and (len(before) == 5 or (planes, channels) != (3, 1))
-    if not (is_picture and 1 <= scale <= LARGEST_SCALE and after[-2:] == (height * scale, width * scale)):
-        raise Untraceable(f"it turns {list(before)} into {list(after)}, not RGB or luma into a whole multiple of it")
+    is_image = channels in (1, 3) and planes % channels == 0 and (len(before) == 5 or (planes, channels) != (3, 1))
+    if not (is_image and 1 <= scale <= MAX_SCALE and after[-2:] == (height * scale, width * scale)):
+        raise Untraceable(f"it turns {list(before)} into {list(after)}, which is not RGB or luma upscaled x1 to x8")
     halo = _halo(traced)
     convs = [each for each in traced.operations if each.kind in ("Conv", "ConvTranspose")]
     return Facts(
@@ -82,6 +86,7 @@ def _facts_at(traced: Trace, multiple: int) -> Facts:
 
 
 def _live_values(traced: Trace) -> int:
+    """The peak number of elements in memory, if each tensor is freed after its last reader."""
     last_readers = {name: operation for operation in traced.operations for name in operation.inputs}
     live, peak = {traced.input}, 0
     for operation in traced.operations:
@@ -92,28 +97,26 @@ def _live_values(traced: Trace) -> int:
 
 
 def _multiply_adds(conv: Operation, traced: Trace) -> float:
-    """For one source pixel, leaving out what is spent on a few pixels of padding."""
-    pixels = traced.shapes[conv.outputs[0] if conv.kind == "Conv" else conv.inputs[0]]
-    density = prod(pixels[2:]) / prod(traced.shapes[traced.input][-2:])
-    whole = round(density**0.5) ** 2 if density > 0.5 else round(density**-0.5) ** -2
-    return prod(traced.shapes[conv.inputs[1]]) * pixels[0] * whole
+    """One convolution's multiply-adds per source pixel, ignoring a few pixels of padding."""
+    shape = traced.shapes[conv.outputs[0] if conv.kind == "Conv" else conv.inputs[0]]
+    area_ratio = prod(shape[2:]) / prod(traced.shapes[traced.input][-2:])
+    unpadded_ratio = round(area_ratio**0.5) ** 2 if area_ratio > 0.5 else round(area_ratio**-0.5) ** -2
+    return prod(traced.shapes[conv.inputs[1]]) * shape[0] * unpadded_ratio
 
 
 def _halo(traced: Trace) -> float:
-    """Follow each tensor's reach, and the size of its pixels, both in source pixels."""
-    reaches = {traced.input: (0.0, 1.0)}
+    """The output's receptive radius in source pixels, or infinity if it is unbounded."""
+    reaches = {traced.input: (0.0, 1.0)}  # each tensor's receptive radius and pixel size, in source pixels
     for operation in traced.operations:
-        known = [reaches[name] for name in operation.inputs if name in reaches]
-        if not known:
-            continue
-        reach, pixel = max(known)
-        own, stride = _own_reach(operation, traced)
-        reaches |= dict.fromkeys(operation.outputs, (reach + own * pixel, pixel * stride))
-    return reaches.get(traced.output, (inf,))[0]
+        if known := [reaches[name] for name in operation.inputs if name in reaches]:
+            radius, pixel_size = max(known)
+            added, stride = _operator_reach(operation, traced)
+            reaches |= dict.fromkeys(operation.outputs, (radius + added * pixel_size, pixel_size * stride))
+    return reaches[traced.output][0] if traced.output in reaches else inf
 
 
-def _own_reach(operation: Operation, traced: Trace) -> tuple[float, float]:
-    """How far one operator looks, and the size of its output's pixels, both in its input's pixels."""
+def _operator_reach(operation: Operation, traced: Trace) -> tuple[float, float]:
+    """One operator's receptive radius and stride, in its input's pixels. An unknown operator's radius is infinite."""
     kind, attributes = operation.kind, operation.attributes
     before, after = traced.shapes[operation.inputs[0]], traced.shapes[operation.outputs[0]]
     if kind in ("Conv", "ConvTranspose", "MaxPool", "AveragePool"):
@@ -126,4 +129,5 @@ def _own_reach(operation: Operation, traced: Trace) -> tuple[float, float]:
             return {b"linear": 1, b"cubic": 2}.get(attributes.get("mode", b""), 0), ratio
     if kind in ("Shuffle", "Unshuffle"):
         return 0, before[-1] / after[-1]
-    return 0 if kind in PER_PIXEL or (kind in ALONG_AN_AXIS and before[-2:] == after[-2:]) else inf, 1
+    is_per_pixel = kind in PER_PIXEL or (kind in ALONG_AN_AXIS and before[-2:] == after[-2:])
+    return (0 if is_per_pixel else inf), 1

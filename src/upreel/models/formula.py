@@ -1,4 +1,4 @@
-"""Per-sample arithmetic that is fused into a layer: bias, activation, skip and gate."""
+"""Element-wise arithmetic that is fused into a layer: bias, activation, skip connection and gate."""
 
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 
 class Formula(NamedTuple):
-    """A tree whose leaves are `sum` (the convolution's), and with an index, `constant`, `input` and `single` (an input
-    of one pixel).
+    """An expression tree.
 
-    Its operators are add, sub, mul, max, min, sigmoid, rsqrt, and leak (the first, times the second if negative).
+    Leaves: `sum` is the convolution's result, `constant` is row `slot` of the layer's constants, `input` is the layer's
+    input number `slot`, and `single` is such an input that has one pixel and is broadcast.
+    Operators: add, sub, mul, max, min, sigmoid, rsqrt, and leak, which is `a if a >= 0 else a * b`.
     """
 
     operator: str
@@ -18,7 +19,10 @@ class Formula(NamedTuple):
 
 
 def evaluate(formula: Formula, operators: Mapping[str, Callable[..., Any]]) -> Any:
-    """Compute a formula with any kind of value, each shared part once. A leaf's function is given its slot."""
+    """Evaluate a formula with an engine's own `operators`, computing each shared subexpression once.
+
+    An operator's function receives the values of its arguments, and a leaf's function receives its slot.
+    """
 
     @cache
     def value(part: Formula) -> Any:

@@ -1,7 +1,13 @@
-"""The fused layers that every engine runs. A layer also stands for the tensor it makes, which has a fixed size.
+"""The fused layers that every engine runs. A `Layer` object also identifies its output tensor, whose size is fixed.
 
-Tensors are of five kinds: stored planes (`Source`, `Pack`, `Channel`), levels (see `int8`), the bytes and the
-residuals of integer networks, and float features. The meaning of each layer is its function in `engines.reference`.
+There are five kinds of tensor:
+- stored planes, as a decoder or an encoder holds them (`Source`, `Pack`, `Channel`);
+- planes of levels, which are int16 samples (see `int8`);
+- the uint8 activations of int8 networks;
+- the residuals of int8 networks, in levels;
+- float feature maps (`FEATURES`).
+
+`engines.reference` defines exactly what each layer computes, in NumPy.
 """
 
 from dataclasses import dataclass
@@ -17,13 +23,13 @@ from upreel.models.quantised import IntegerWeights
 Size = tuple[int, int]  # height, width
 TAP_BITS = 14  # the taps of one resampled sample sum to 1 << TAP_BITS
 MIX_BITS = 13
-SMALLEST_GRAPH_SIDE = 32  # graphs that reflect their edges fail on less
+MIN_GRAPH_SIDE = 32  # pixels; reflection padding inside a graph fails on smaller inputs
 WHITE = 65535  # a float of 1.0, in levels above the lowest
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 def _layer(cls: Any) -> Any:
-    """Layers are compared by identity, and a generated repr would print the whole graph."""
+    """A frozen dataclass that is compared by identity. It has no generated repr, which would print the whole graph."""
     return dataclass(frozen=True, eq=False, repr=False)(cls)
 
 
@@ -42,34 +48,34 @@ class Layer:
 
     @property
     def form(self) -> tuple:
-        """Equal for tensors that can take each other's memory."""
+        """A key that is equal for tensors that can reuse each other's buffer."""
         return type(self), self.size, self.channels, getattr(self, "dtype", None), getattr(self, "is_residual", None)
 
     def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
-        """The half-open range of input `index` that a range of the output reads. It may pass the input's edges.
+        """The range of input `index` that the output's range `start:stop` depends on, along `axis` (0 is vertical).
 
-        `start` and `stop` are integers or arrays of them.
+        `start` and `stop` are integers or arrays of them. The result is half-open, and may pass the input's edges.
         """
         return start, stop
 
 
 @_layer
 class Source(Layer):
-    """A plane handed in from outside."""
+    """An input plane that the caller supplies."""
 
     dtype: type
 
 
 @_layer
 class Unpack(Layer):
-    """Stored samples to levels. With no depth, the samples are floats in 0..1."""
+    """Converts stored samples of `depth` bits to levels. A depth of None means floats in 0..1."""
 
     depth: int | None
 
 
 @_layer
 class Pack(Layer):
-    """Levels to stored samples, rounded. With no depth, the samples are floats in 0..1."""
+    """Rounds levels to stored samples of `depth` bits. A depth of None means floats in 0..1."""
 
     depth: int | None
 
@@ -80,7 +86,7 @@ class Pack(Layer):
 
 @_layer
 class Resample(Layer):
-    """Along one axis, sample `i` is `taps[i]` applied to the levels from `starts[i]` on."""
+    """Filters levels along one axis: output `i` is the dot product of `taps[i]` with the input from `starts[i]` on."""
 
     axis: int
     starts: NDArray[np.int32]
@@ -89,7 +95,7 @@ class Resample(Layer):
     def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
         if axis != self.axis:
             return start, stop
-        if np.ndim(start):  # the rows of single samples
+        if np.ndim(start):  # an array of ranges, each one sample long
             return self.starts[start], self.starts[start] + self.taps.shape[1]
         return self.starts[start:stop].min(), self.starts[start:stop].max() + self.taps.shape[1]
 
@@ -111,14 +117,14 @@ class LightMix(Layer):
 
 @_layer
 class Clamp(Layer):
-    """Levels kept within two limits."""
+    """Clamps levels to the inclusive range `limits`."""
 
     limits: tuple[int, int]
 
 
 @_layer
 class IntegerConv(Layer):
-    """An unpadded convolution of planes of levels, or of one tensor of bytes. It gives bytes, or a residual."""
+    """An unpadded int8 convolution, from planes of levels or one uint8 tensor, to uint8 activations or a residual."""
 
     parameters: IntegerWeights
     is_residual: bool
@@ -137,7 +143,7 @@ class IntegerConv(Layer):
 
 @_layer
 class Enlarging(Layer):
-    """A layer that makes a square of pixels from each pixel of its last input."""
+    """The base of layers that turn each pixel of their last input into a block of `scale` x `scale` pixels."""
 
     @property
     def scale(self) -> int:
@@ -150,18 +156,20 @@ class Enlarging(Layer):
 
 @_layer
 class AddResidual(Enlarging):
-    """A plane of levels with its samples repeated, plus a residual whose channels are a square's pixels in order."""
+    """Adds a pixel-shuffled residual (input 1) to a plane of levels (input 0) upscaled by nearest neighbour."""
 
     @property
     def repeats(self) -> int:
+        """The nearest-neighbour factor. It is below `scale` when the network unshuffles its input."""
         return self.size[0] // self.inputs[0].size[0]
 
 
 @_layer
 class Stack(Layer):
-    """Planes of levels, as 0..1, to float features. Channel `c` is `gain[c] * plane[picks[c]] + offset[c]`.
+    """Stacks planes of levels, scaled to 0..1, into a float feature map, optionally with a pixel unshuffle.
 
-    A pick is (plane, row, column), the last two within a square of pixels that becomes one.
+    Channel `c` is `gain[c] * value + offset[c]`. `picks[c]` locates the value as (plane, row, column), the last two
+    within the `block` x `block` input pixels that become one output pixel.
     """
 
     picks: tuple[tuple[int, int, int], ...]
@@ -182,22 +190,22 @@ class Stack(Layer):
 
 @_layer
 class Pointwise(Layer):
-    """A formula over float features of one shape or of a single pixel, with `constants[slot, channel]`."""
+    """Applies an element-wise formula to float feature maps. Inputs of one pixel are broadcast."""
 
     formula: Formula
-    constants: NDArray[np.float32]
+    constants: NDArray[np.float32]  # [slot, channel]
 
     @property
     def channels(self) -> int:
         return self.constants.shape[1]
 
     def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
-        return (start, stop) if self.inputs[index].size == self.size else (0 * start, 0 * stop + 1)
+        return (start, stop) if self.inputs[index].size == self.size else _from_zero(1, like=start)
 
 
 @_layer
 class Conv(Pointwise):
-    """A zero-padded convolution of the first `sources` inputs side by side, whose sums go through the formula."""
+    """A zero-padded convolution of the first `sources` inputs, concatenated, followed by the formula."""
 
     sources: int
     weights: NDArray[np.float32]  # [out, in, y, x]
@@ -215,12 +223,12 @@ class Conv(Pointwise):
 
 @_layer
 class QuantisedConv(Conv):
-    """A float convolution in int8: each input channel is rounded to multiples of its step, within 127 of them."""
+    """A float convolution run in int8: input channel `c` is quantised to -127..127 in units of `steps[c]`."""
 
     steps: NDArray[np.float32]
 
     def whole_weights(self) -> tuple[NDArray, NDArray]:
-        """The weights for those multiples as whole numbers, and what each output's sum is multiplied by."""
+        """The `[out, in, y, x]` weights quantised to -127..127, and the multiplier that dequantises each output."""
         scaled = self.weights * self.steps[:, None, None]
         multipliers = abs(scaled).max((1, 2, 3)).clip(min=1e-30) / 127
         return np.rint(scaled / multipliers[:, None, None, None]), multipliers
@@ -228,7 +236,7 @@ class QuantisedConv(Conv):
 
 @_layer
 class Sampled(Layer):
-    """Float features at every `step`th pixel from a corner on, and zero past their far edges."""
+    """Takes every `step`th pixel of a float feature map from `corner` (row, column) on. Past its edges it gives 0."""
 
     corner: tuple[int, int]
     step: int
@@ -243,7 +251,7 @@ class Sampled(Layer):
 
 @_layer
 class Mean(Layer):
-    """Of float features, or of their squares, along the whole of one axis."""
+    """The mean of a float feature map, or of its squares, along the whole of one axis."""
 
     axis: int
     of_squares: bool = False
@@ -253,12 +261,12 @@ class Mean(Layer):
         return self.inputs[0].channels
 
     def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
-        return (0 * start, 0 * stop + self.inputs[0].size[axis]) if axis == self.axis else (start, stop)
+        return _from_zero(self.inputs[0].size[axis], like=start) if axis == self.axis else (start, stop)
 
 
 @_layer
 class Shuffle(Enlarging):
-    """Larger float features: channel `c` at (y, x) of a square is input channel `order[c, y, x]`."""
+    """Pixel shuffle of a float feature map: channel `c` at (y, x) of each block is input channel `order[c, y, x]`."""
 
     order: NDArray[np.intp]
 
@@ -269,27 +277,27 @@ class Shuffle(Enlarging):
 
 @_layer
 class Scatter(Enlarging):
-    """Float features in 0..1 to one plane of levels: (y, x) of a square is input channel `order[y, x]`."""
+    """Pixel shuffle from float features in 0..1 to a plane of levels: (y, x) of a block is channel `order[y, x]`."""
 
     order: NDArray[np.intp]
 
 
 @_layer
 class Graph(Layer):
-    """A whole network that does not lower, from float planes to a stack of them. Only a graph runtime runs it."""
+    """A whole network that was not lowered, for OpenVINO or ONNX Runtime. It takes and gives float planes in 0..1."""
 
     model: onnx.ModelProto
-    input_shape: tuple[int, ...]  # of one run
-    planes: int
+    input_shape: tuple[int, ...]  # of one call to the runtime
+    planes: int  # in the output
     halo: int | None
     multiple: int
-    overlap: int = 0  # of the runs, where one is smaller than the planes
+    overlap: int = 0  # source pixels shared by neighbouring calls, if one call does not cover the planes
 
     def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
         side = self.inputs[index].size[axis]
         if self.halo is None or self.overlap:
             return 0, side
-        scale, margin = self.size[axis] // side, max(self.halo, SMALLEST_GRAPH_SIDE)
+        scale, margin = self.size[axis] // side, max(self.halo, MIN_GRAPH_SIDE)
         start, stop = start // scale - margin, -(-stop // scale) + margin
         return start - start % self.multiple, stop + -stop % self.multiple
 
@@ -300,7 +308,7 @@ class Graph(Layer):
 
 @_layer
 class Channel(Layer):
-    """One float plane of a `Graph`."""
+    """One float plane of a `Graph`'s output."""
 
     index: int
     dtype: type = np.float32
@@ -309,5 +317,11 @@ class Channel(Layer):
 FEATURES = Stack | Pointwise | Sampled | Mean | Shuffle
 
 
+def _from_zero(stop: int, like: Any) -> tuple[Any, Any]:
+    """The range `0:stop`, as integers or as arrays shaped like `like`."""
+    return 0 * like, 0 * like + stop
+
+
 def stored_dtype(depth: int | None) -> type:
+    """The NumPy type for samples of `depth` bits. None means floats."""
     return np.float32 if depth is None else np.uint8 if depth <= 8 else np.uint16

@@ -1,4 +1,4 @@
-"""From what the user typed to a model."""
+"""Resolves the value of `--model` to a loaded `Model`."""
 
 from pathlib import Path
 
@@ -7,18 +7,18 @@ from upreel.models import catalogue
 from upreel.models.checkpoints import converted
 from upreel.models.model import Model
 
-LARGEST_FILE = 2 * 1000**3
+MAX_FILE_BYTES = 2 * 1000**3
 CHECKPOINT_SUFFIXES = (".pth", ".pt", ".ckpt", ".safetensors")
-MODEL_SUFFIXES = (".onnx", *CHECKPOINT_SUFFIXES)
 
 
 def is_model_reference(text: str) -> bool:
+    """Whether `text` has a form that `load_model` accepts. The file need not exist."""
     is_named = text in catalogue.BUILT_IN or text in catalogue.CATALOGUE or text.startswith("hf:")
-    return is_named or text.lower().endswith(MODEL_SUFFIXES)
+    return is_named or text.lower().endswith((".onnx", *CHECKPOINT_SUFFIXES))
 
 
 def load_model(reference: str) -> Model:
-    """A built-in or catalogue name, `hf:OWNER/REPO/FILE`, or a path."""
+    """Load a built-in or catalogue name, `hf:OWNER/REPO/FILE`, or a path. Raises `Refused` if it is unusable."""
     if reference in catalogue.BUILT_IN:
         return _read(catalogue.built_in_path(reference), reference)
     if reference in catalogue.CATALOGUE:
@@ -33,7 +33,7 @@ def load_model(reference: str) -> Model:
 
 def _read(path: Path, name: str) -> Model:
     try:
-        if (size := path.stat().st_size) > LARGEST_FILE:
+        if (size := path.stat().st_size) > MAX_FILE_BYTES:
             raise Refused(f"{name} is {size / 1e9:.1f} GB; the limit for a model file is 2 GB")
         data = converted(path) if path.suffix.lower() in CHECKPOINT_SUFFIXES else path.read_bytes()
     except OSError as error:

@@ -1,4 +1,4 @@
-"""A loaded model, and its layers at a given size."""
+"""A loaded model, which builds its layers for a given frame size."""
 
 import copy
 import hashlib
@@ -11,41 +11,43 @@ import onnx
 
 from upreel.errors import Refused
 from upreel.models import layers
-from upreel.models.facts import PROBES, Facts, derive_facts
-from upreel.models.layers import SMALLEST_GRAPH_SIDE, Layer, Size
+from upreel.models.facts import PROBE_SIZES, Facts, derive_facts
+from upreel.models.layers import MIN_GRAPH_SIDE, Layer, Size
 from upreel.models.lowering import lower_float, lower_integer
-from upreel.models.onnx_file import read_onnx
+from upreel.models.onnx_file import declare_shape, read_onnx
 from upreel.models.quantised import IntegerNetwork, from_onnx, to_onnx
 from upreel.models.resampling import padded
 from upreel.models.trace import Untraceable, trace
 from upreel.models.views import NotLowerable
 
-BLEND_OVERLAP = 64
+BLEND_OVERLAP = 64  # source pixels that neighbouring parts share, when a frame is run in parts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     name: str
-    digest: str  # of the ONNX file
+    digest: str  # SHA-256 of the ONNX file
     graph: onnx.ModelProto
     facts: Facts
-    integer: IntegerNetwork | None  # for the int8 networks that Upreel trains
+    integer: IntegerNetwork | None  # the int8 weights, if Upreel trained this model
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> "Model":
+        """Parse and check an ONNX file. `name` appears in reports and error messages."""
         graph = read_onnx(data, name)
         return cls(name, hashlib.sha256(data).hexdigest(), graph, derive_facts(graph, name), from_onnx(graph))
 
     @property
     def sees_whole_frame(self) -> bool:
+        """Whether the receptive field is unbounded or the input size is fixed, so that tiling changes the result."""
         return self.facts.halo is None or bool(self.facts.fixed_size)
 
     @cached_property
     def obstacle(self) -> str | None:
-        """What keeps this graph from becoming fused layers, if anything."""
+        """Why the graph cannot be lowered to fused layers, as a phrase for messages. None if it can be."""
         if self.facts.fixed_size:
-            return "a size fixed in the graph"
-        size = PROBES[self.facts.multiple]
+            return "a fixed input size"
+        size = PROBE_SIZES[self.facts.multiple]
         planes = [layers.Source((), size, np.int16) for _ in range(self.facts.channels * self.facts.window)]
         try:
             self.apply(planes, fused=True)
@@ -54,29 +56,27 @@ class Model:
         return None
 
     def exported(self) -> bytes:
-        """Plain float ONNX, with a free size unless the graph has only one."""
+        """The model as a plain float ONNX file, with dynamic height and width unless it runs at only one size."""
         if self.integer:
             return to_onnx(self.integer, quantised=False).SerializeToString()
-        graph, (*leading, _, _) = copy.deepcopy(self.graph), self.facts.input_shape((0, 0))
-        size: Sequence[int | str] = self.facts.fixed_size or ("height", "width")
-        shape: list[int | str] = [*leading, *size]
-        graph.graph.input[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape))
-        large: list[int | str] = [1, self.facts.channels, "output_height", "output_width"]
-        if len(graph.graph.output[0].type.tensor_type.shape.dim) == len(large):
-            graph.graph.output[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, large))
-        return graph.SerializeToString()
+        model, facts = copy.deepcopy(self.graph), self.facts
+        input_shape = (*facts.input_shape((0, 0))[:-2], *(facts.fixed_size or ("height", "width")))
+        declare_shape(model.graph.input[0], input_shape)
+        if len(model.graph.output[0].type.tensor_type.shape.dim) == 4:
+            declare_shape(model.graph.output[0], (1, facts.channels, "output_height", "output_width"))
+        return model.SerializeToString()
 
     def apply(self, planes: Sequence[Layer], *, fused: bool, at_most: Size | None = None) -> list[Layer]:
-        """The layers from the window's planes of levels, frame by frame, to the enlarged planes.
+        """Build the layers that upscale `planes`, and return the output planes. Both hold levels (see `int8`).
 
-        Unless `fused`, the network stays whole, as a `Graph` layer. That runs on overlapping parts of the
-        planes if they are larger than `at_most`, or than its fixed size.
+        `planes` are the channels of each frame in the window, earliest frame first. They are padded to a size that the
+        network accepts, and the result is cropped back. With `fused` off, a float network stays one `Graph` layer,
+        which runs on overlapping parts if the planes are larger than `at_most` or than its fixed size.
         """
         facts, size = self.facts, planes[0].size
-        fused = fused or bool(self.integer)
-        least = facts.fixed_size or (1 if fused else SMALLEST_GRAPH_SIDE,) * 2
-        full = [max(side, smallest) + -max(side, smallest) % facts.multiple for side, smallest in zip(size, least)]
-        height, width = full
+        min_side = 1 if fused or self.integer else MIN_GRAPH_SIDE
+        sides = map(max, size, facts.fixed_size or (min_side, min_side))
+        height, width = (side + -side % facts.multiple for side in sides)
         planes = [padded(plane, (0, 0), (height - size[0], width - size[1]), "reflect") for plane in planes]
         if self.integer:
             results = lower_integer(self.integer, planes)
@@ -86,17 +86,19 @@ class Model:
             except Untraceable as error:
                 raise Refused(f"{self.name} cannot run at {size[1]}x{size[0]} ({error})") from None
         else:
-            large = height * facts.scale, width * facts.scale
-            floats = tuple(layers.Pack((plane,), plane.size, None) for plane in planes)
-            rows, columns = map(min, facts.fixed_size or at_most or full, full)
-            overlap = min(rows, columns) // 2 if facts.fixed_size else min(BLEND_OVERLAP, rows // 2, columns // 2)
-            shape, halo = facts.input_shape((rows, columns)), facts.halo
-            overlap *= bool(facts.fixed_size) or [rows, columns] != full
-            graph = layers.Graph(floats, large, self.graph, shape, facts.channels, halo, facts.multiple, overlap)
-            channels = [layers.Channel((graph,), large, index) for index in range(facts.channels)]
-            results = [layers.Unpack((channel,), large, None) for channel in channels]
+            results = self._graph_layers(planes, at_most)
         scales = [plane.size[0] // height for plane in results]
-        return [
-            padded(plane, (0, 0), ((size[0] - height) * scale, (size[1] - width) * scale), "edge")
-            for plane, scale in zip(results, scales)
-        ]
+        crops = [((size[0] - height) * scale, (size[1] - width) * scale) for scale in scales]
+        return [padded(plane, (0, 0), crop, "edge") for plane, crop in zip(results, crops)]
+
+    def _graph_layers(self, planes: Sequence[Layer], at_most: Size | None) -> list[Layer]:
+        """The whole network as one `Graph` layer, between conversions from and to levels."""
+        facts, size = self.facts, planes[0].size
+        rows, columns = map(min, facts.fixed_size or at_most or size, size)
+        overlap = min(rows, columns) // 2
+        if not facts.fixed_size:
+            overlap = 0 if (rows, columns) == size else min(overlap, BLEND_OVERLAP)
+        floats = tuple(layers.Pack((plane,), size, None) for plane in planes)
+        large, shape = (size[0] * facts.scale, size[1] * facts.scale), facts.input_shape((rows, columns))
+        graph = layers.Graph(floats, large, self.graph, shape, facts.channels, facts.halo, facts.multiple, overlap)
+        return [layers.Unpack((layers.Channel((graph,), large, i),), large, None) for i in range(facts.channels)]

@@ -1,6 +1,6 @@
 """Reads an untrusted ONNX file into a self-contained float32 graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,30 +13,33 @@ from upreel.errors import Refused
 OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 
 
-def _parts(message: Any) -> Iterator[Any]:
-    """Every message within a message, subgraphs included."""
+def _walk(message: Any) -> Iterator[Any]:
+    """Yield a protobuf message and every message nested in it, subgraphs included."""
     yield message
     if not isinstance(message, TensorProto):
         for field, value in message.ListFields():
             if field.message_type:
                 for part in [value] if isinstance(value, Message) else value:
-                    yield from _parts(part)
+                    yield from _walk(part)
 
 
 def read_onnx(data: bytes, name: str) -> onnx.ModelProto:
-    """The graph, with standard operators only, one input, one output, and every float as float32."""
+    """Parse an ONNX file and convert its floats to float32.
+
+    Raises `Refused` unless it has only standard operators, no external weights, one input and one output.
+    """
     try:
         model = onnx.load_model_from_string(data)
     except DecodeError:
         raise Refused(f"{name} is damaged, or is not an ONNX model") from None
     if not model.graph.node:
-        raise Refused(f"{name} holds no network")
-    if any(isinstance(part, TensorProto) and part.data_location == TensorProto.EXTERNAL for part in _parts(model)):
+        raise Refused(f"{name} contains no network")
+    if any(isinstance(part, TensorProto) and part.data_location == TensorProto.EXTERNAL for part in _walk(model)):
         raise Refused(f"{name} keeps its weights in other files, which are not read: save it as a single file")
     try:
         model = inliner.inline_local_functions(model) if model.functions else model
         del model.graph.value_info[:]
-        for part in list(_parts(model)):
+        for part in list(_walk(model)):
             _make_float32(part, name)
     except (ValueError, TypeError, RuntimeError, onnx.checker.ValidationError) as error:
         raise Refused(f"{name} is damaged: {error}") from None
@@ -44,13 +47,19 @@ def read_onnx(data: bytes, name: str) -> onnx.ModelProto:
     inputs = [value for value in model.graph.input if value.name not in stored]
     if len(inputs) != 1 or len(model.graph.output) != 1:
         counts = f"{len(inputs)} inputs and {len(model.graph.output)} outputs"
-        raise Refused(f"{name} has {counts}; an upscaling model takes one picture tensor and gives one")
+        raise Refused(f"{name} has {counts}; an upscaling model has one of each")
     del model.graph.input[:]
     model.graph.input.extend(inputs)
     return model
 
 
+def declare_shape(value: onnx.ValueInfoProto, shape: Sequence[int | str]) -> None:
+    """Declare a graph's input or output as float32 of this shape. A string names a dynamic axis."""
+    value.type.CopyFrom(onnx.helper.make_tensor_type_proto(TensorProto.FLOAT, shape))
+
+
 def _make_float32(part: Any, name: str) -> None:
+    """Convert one tensor, type or Cast node to float32 in place, and refuse a node that is not standard ONNX."""
     if isinstance(part, TensorProto) and part.data_type in OTHER_FLOATS:
         part.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(part).astype(np.float32), part.name))
     elif isinstance(part, onnx.TypeProto.Tensor) and part.elem_type in OTHER_FLOATS:

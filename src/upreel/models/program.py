@@ -1,4 +1,4 @@
-"""A list of layers with its inputs and outputs, and the parts of it that an engine can be given."""
+"""A program of layers, and the pieces that an engine can run: a range of layers over an area of the frame."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ Region = tuple[range, range]  # rows, columns
 
 
 class Tile(NamedTuple):
-    """One cell of a grid laid over every output, each at its own resolution."""
+    """One cell of a `rows` x `columns` grid. The grid is laid over each output at that output's own resolution."""
 
     row: int = 0
     rows: int = 1
@@ -20,19 +20,16 @@ class Tile(NamedTuple):
     columns: int = 1
 
     def ranges(self, size: Size) -> Region:
-        height, width = size
-        return (
-            range(height * self.row // self.rows, height * (self.row + 1) // self.rows),
-            range(width * self.column // self.columns, width * (self.column + 1) // self.columns),
-        )
+        """The tile's rows and columns in a plane of this size."""
+        return _split(range(size[0]), self.row, self.rows), _split(range(size[1]), self.column, self.columns)
 
     def of(self, layer: Layer) -> Region:
         return self.ranges(layer.size)
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
-    """A region of each tensor, such as what a tile needs of those in the middle of a program."""
+class LayerRegions:
+    """An explicit region for each tensor, such as what a tile needs of a program's intermediate tensors."""
 
     regions: Mapping[Layer, Region]
 
@@ -42,7 +39,7 @@ class Part:
 
 
 class Band(NamedTuple):
-    """Some of the rows of an area."""
+    """Horizontal strip `number` of an area that is split into `bands` of them."""
 
     area: "Area"
     number: int
@@ -50,19 +47,24 @@ class Band(NamedTuple):
 
     def of(self, layer: Layer) -> Region:
         rows, columns = self.area.of(layer)
-        return rows[len(rows) * self.number // self.bands : len(rows) * (self.number + 1) // self.bands], columns
+        return _split(rows, self.number, self.bands), columns
 
 
-Area = Tile | Part | Band
+Area = Tile | LayerRegions | Band  # `area.of(layer)` gives the region to compute
 WHOLE = Tile()
+
+
+def _split(span: range, index: int, count: int) -> range:
+    """Piece `index` of `count` nearly equal pieces."""
+    return span[len(span) * index // count : len(span) * (index + 1) // count]
 
 
 def grid(rows: int, columns: int) -> list[Tile]:
     return [Tile(row, rows, column, columns) for row in range(rows) for column in range(columns)]
 
 
-def in_order(ends: Sequence[Node], inputs_of: Callable[[Node], Iterable[Node]]) -> list[Node]:
-    """Everything that `ends` depend on, each after its inputs. Deep networks would overflow a recursive walk."""
+def topological_order(ends: Sequence[Node], inputs_of: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """`ends` and all they depend on, each after its inputs. Iterative, as deep networks would overflow the stack."""
     done: dict[Node, None] = {}
     pending = [(node, False) for node in reversed(ends)]
     while pending:
@@ -75,39 +77,42 @@ def in_order(ends: Sequence[Node], inputs_of: Callable[[Node], Iterable[Node]]) 
 
 
 def read_region(layer: Layer, index: int, region: Region) -> Region:
-    """The part of one input that a region of a layer reads."""
-    reaches = (layer.reach(index, axis, span.start, span.stop) for axis, span in enumerate(region))
-    rows, columns = (
-        range(min(max(start, 0), side - 1), min(max(stop, 1), side))
-        for (start, stop), side in zip(reaches, layer.inputs[index].size)
-    )
-    return rows, columns
+    """The region of input `index` that `region` of a layer reads, clipped to the input and never empty."""
+    spans = []
+    for axis, side in enumerate(layer.inputs[index].size):
+        start, stop = layer.reach(index, axis, region[axis].start, region[axis].stop)
+        spans.append(range(min(max(start, 0), side - 1), min(max(stop, 1), side)))
+    return spans[0], spans[1]
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    layers: tuple[Layer, ...]
+    layers: tuple[Layer, ...]  # in execution order, without the inputs
     inputs: tuple[Layer, ...]
     outputs: tuple[Layer, ...]
 
     @classmethod
     def between(cls, inputs: Sequence[Layer], outputs: Sequence[Layer]) -> "Program":
-        """The layers that make `outputs` from `inputs`."""
-        layers = in_order(outputs, lambda layer: () if layer in inputs else layer.inputs)
-        # A graph's channels follow it directly, so that one range of layers holds all that its runtime does.
+        """The program that computes `outputs` from `inputs`.
+
+        A `Graph`'s channels come directly after it, so that one range of layers holds all of its runtime's work.
+        """
+        layers = topological_order(outputs, lambda layer: () if layer in inputs else layer.inputs)
         places = {layer: index for index, layer in enumerate(layers)}
         layers.sort(key=lambda layer: places[layer.inputs[0] if isinstance(layer, Channel) else layer])
         return cls(tuple(layer for layer in layers if layer not in inputs), tuple(inputs), tuple(outputs))
 
     def stage(self, start: int, stop: int) -> "Program":
-        """A range of the layers. It takes what they read, and gives what later layers or the caller need."""
+        """`layers[start:stop]` as a program, whose outputs are the tensors that later layers or the caller need."""
         layers = self.layers[start:stop]
         read = dict.fromkeys(each for layer in layers for each in layer.inputs if each not in layers)
-        wanted = {*self.outputs, *(each for layer in self.layers[stop:] for each in layer.inputs)}
-        return Program(layers, tuple(read), tuple(layer for layer in layers if layer in wanted))
+        return Program(layers, tuple(read), tuple(layer for layer in self.crossing(stop) if layer in layers))
 
     def regions(self, tile: Area, block_of: Callable[[Layer], int]) -> dict[Layer, Region]:
-        """What a tile needs of each tensor, when each layer works in square blocks. The last may pass the far edges."""
+        """The region of each tensor that is needed to compute `tile` of the outputs.
+
+        Each layer works in square blocks of `block_of(layer)` pixels, so a region may pass the right and bottom edges.
+        """
         regions = {layer: tile.of(layer) for layer in self.outputs if all(tile.of(layer))}
         for layer in reversed(self.layers):
             if layer in regions:
@@ -116,28 +121,28 @@ class Program:
                 regions[layer] = rows, columns
                 for index, source in enumerate(layer.inputs):
                     read = read_region(layer, index, regions[layer])
-                    both = zip(read, regions.get(source, read))
+                    both = zip(read, regions.get(source, read))  # another reader may need more of this source
                     rows, columns = (range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in both)
                     regions[source] = rows, columns
         return regions
 
     def needs(self, tile: Area, block_of: Callable[[Layer], int]) -> Area:
-        """The area in which each stage of this program has to run."""
-        return tile if tile == WHOLE else Part(self.regions(tile, block_of))
+        """The area that any stage of this program must compute, for the last stage to produce `tile`."""
+        return tile if tile == WHOLE else LayerRegions(self.regions(tile, block_of))
 
     def crossing(self, cut: int) -> list[Layer]:
-        """The tensors that are made before a layer, and needed from it on."""
+        """The tensors that exist before layer number `cut`, and are needed by it, a later layer or the caller."""
         wanted = {*self.outputs, *(each for layer in self.layers[cut:] for each in layer.inputs)}
         return [layer for layer in self.inputs + self.layers[:cut] if layer in wanted]
 
     @property
     def cuts(self) -> list[int]:
-        """The places where one stage can end and another begin, both ends included."""
+        """The layer indices at which the program can be split into stages, including 0 and the number of layers."""
         return [*(index for index, layer in enumerate(self.layers) if not isinstance(layer, Channel)), len(self.layers)]
 
     @property
     def phases(self) -> list["Program"]:
-        """A mean of whole columns has to wait for every row, so it starts a new range of layers."""
+        """The program split before each vertical `Mean`, which cannot start until every row of its input is done."""
         waits = [index for index, layer in enumerate(self.layers) if isinstance(layer, Mean) and not layer.axis]
         return [self.stage(*span) for span in pairwise(sorted({0, *waits, len(self.layers)}))] if waits else [self]
 

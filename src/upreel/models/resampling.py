@@ -1,4 +1,4 @@
-"""Fixed-point resampling. Taps are indexed by position in the frame, so a tile gives the bytes of the whole."""
+"""Fixed-point resampling. Taps are indexed by position in the frame, so tiling does not change the result."""
 
 from collections.abc import Callable
 from fractions import Fraction
@@ -12,7 +12,7 @@ from upreel.models.layers import TAP_BITS, Layer, Resample
 
 class Filter(NamedTuple):
     radius: int
-    weight: Callable[[NDArray], NDArray]  # of a distance within the radius
+    weight: Callable[[NDArray], NDArray]  # maps a distance in samples, below the radius, to a weight
 
 
 LANCZOS = Filter(3, lambda distance: np.sinc(distance) * np.sinc(distance / 3))
@@ -20,7 +20,7 @@ TRIANGLE = Filter(1, lambda distance: 1 - distance)
 
 
 class Grid(NamedTuple):
-    """Where the samples along one axis lie, as fractions of the picture's extent."""
+    """The positions of the samples along one axis, as fractions of the picture's width or height."""
 
     samples: int
     first: Fraction
@@ -28,20 +28,22 @@ class Grid(NamedTuple):
 
     @classmethod
     def filling(cls, samples: int) -> "Grid":
+        """Samples at the centres of equal cells that cover the whole axis."""
         return cls(samples, Fraction(1, 2 * samples), Fraction(1, samples))
 
     def enlarged(self, scale: int) -> "Grid":
+        """The grid after upscaling: each sample becomes `scale` samples centred on it."""
         step = self.step / scale
         return Grid(self.samples * scale, self.first - (self.step - step) / 2, step)
 
 
-def _along(plane: Layer, axis: int, starts: NDArray, taps: NDArray) -> Resample:
+def _resample_layer(plane: Layer, axis: int, starts: NDArray, taps: NDArray) -> Resample:
     size = (len(starts), plane.size[1]) if axis == 0 else (plane.size[0], len(starts))
     return Resample((plane,), size, axis, starts.astype(np.int32), taps.astype(np.int16))
 
 
 def resampled(plane: Layer, axis: int, source: Grid, target: Grid, kernel: Filter) -> Layer:
-    """A plane of levels moved to another grid along one axis. Beyond its edges, the edge sample repeats."""
+    """Resample a plane of levels from one grid to another along `axis` (0 is vertical), repeating edge samples."""
     if source == target:
         return plane
     ratio = target.step / source.step
@@ -55,23 +57,22 @@ def resampled(plane: Layer, axis: int, source: Grid, target: Grid, kernel: Filte
     count = min(count, source.samples)
     starts = positions[:, 0].clip(0, source.samples - count)
     folded = np.zeros((target.samples, count))
-    np.add.at(
-        folded, (np.arange(len(starts))[:, None], positions.clip(0, source.samples - 1) - starts[:, None]), weights
-    )
-    # Rounding the running sum makes the taps add up exactly, so that flat stays flat.
-    running = folded.cumsum(axis=1)
-    return _along(plane, axis, starts, np.diff(np.rint(running / running[:, -1:] * (1 << TAP_BITS)), prepend=0))
+    tap_numbers = positions.clip(0, source.samples - 1) - starts[:, None]  # taps past an edge join the edge's tap
+    np.add.at(folded, (np.arange(target.samples)[:, None], tap_numbers), weights)
+    running = folded.cumsum(axis=1)  # rounding a running sum makes the taps add up exactly, so flat areas stay flat
+    taps = np.diff(np.rint(running / running[:, -1:] * (1 << TAP_BITS)), prepend=0)
+    return _resample_layer(plane, axis, starts, taps)
 
 
 def gathered(plane: Layer, axis: int, positions: NDArray) -> Layer:
-    """The rows or columns of a plane of levels at `positions`: a crop, or padding."""
+    """Select the rows (axis 0) or columns (axis 1) at `positions` from a plane of levels, to crop or pad it."""
     if np.array_equal(positions, np.arange(plane.size[axis])):
         return plane
-    return _along(plane, axis, positions, np.full((len(positions), 1), 1 << TAP_BITS))
+    return _resample_layer(plane, axis, positions, np.full((len(positions), 1), 1 << TAP_BITS))
 
 
 def padded(plane: Layer, before: tuple[int, int], after: tuple[int, int], mode: str) -> Layer:
-    """A plane grown on each axis, in one of NumPy's repeating pad modes. Negative amounts crop."""
+    """Pad a plane by (rows, columns) on each side, in NumPy's `edge` or `reflect` mode. Negative amounts crop."""
     for axis in (1, 0):
         low, high = before[axis], after[axis]
         positions = np.pad(np.arange(plane.size[axis]), (max(low, 0), max(high, 0)), mode)  # type: ignore[call-overload]

@@ -1,11 +1,11 @@
-"""Means and normalisation over the whole frame."""
+"""Lowers global average pooling and group normalisation to `Mean` layers."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from upreel.models import layers
-from upreel.models.views import View, applied, joined
+from upreel.models.layers import Mean
+from upreel.models.views import View, concatenate, elementwise
 
 
 class Grouped(NamedTuple):
@@ -15,24 +15,22 @@ class Grouped(NamedTuple):
     groups: int
 
 
-def _along_rows(view: View, *, of_squares: bool = False) -> View:
-    return view.through(layers.Mean, (view.size[0], 1), axis=1, of_squares=of_squares)
+def global_mean(view: View) -> View:
+    """The mean of each channel over the whole frame, as a 1x1 feature map."""
+    return view.with_layer(Mean, (view.size[0], 1), axis=1).with_layer(Mean, (1, 1), axis=0)
 
 
-def _down_a_column(view: View) -> View:
-    return view.through(layers.Mean, (1, 1), axis=0)
+def group_norm(view: View, groups: int, epsilon: float) -> View:
+    """Normalise each group of channels to zero mean and unit variance over the whole frame.
 
-
-def mean(view: View) -> View:
-    return _down_a_column(_along_rows(view))
-
-
-def normalised(view: View, groups: int, epsilon: float) -> View:
-    """Both moments go down the frame in one layer, as each such layer makes the engine wait for a whole frame."""
-    view = view.spread()
-    moments, members = joined([_along_rows(view), _along_rows(view, of_squares=True)]), len(view.order) // groups
-    pooling = np.kron(np.eye(2 * groups), np.full((members, members), 1 / members))
-    pooled = _down_a_column(View.of(moments.convolved(pooling[:, :, None, None], moments.size)))
-    first, second = (View.of(View(pooled.nodes, order).as_node()) for order in np.split(pooled.order, 2))
-    variance = applied("max", applied("sub", second, applied("mul", first, first)), 0)
-    return applied("mul", applied("sub", view, first), applied("rsqrt", applied("add", variance, epsilon)))
+    Both moments share one vertical `Mean`, because each such layer makes the engine wait for a whole frame.
+    """
+    view = view.materialised()
+    column, group_size = (view.size[0], 1), len(view.order) // groups
+    moments = concatenate([view.with_layer(Mean, column, axis=1, of_squares=squared) for squared in (False, True)])
+    pooling = np.kron(np.eye(2 * groups), np.full((group_size, group_size), 1 / group_size))
+    pooled = View.of(moments.convolved(pooling[:, :, None, None], column)).with_layer(Mean, (1, 1), axis=0)
+    mean, mean_square = (View.of(View(pooled.nodes, order).as_node()) for order in np.split(pooled.order, 2))
+    variance = elementwise("max", elementwise("sub", mean_square, elementwise("mul", mean, mean)), 0)
+    inverse_deviation = elementwise("rsqrt", elementwise("add", variance, epsilon))
+    return elementwise("mul", elementwise("sub", view, mean), inverse_deviation)

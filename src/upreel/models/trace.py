@@ -1,4 +1,4 @@
-"""A graph at one input size: its shape arithmetic is worked out, which leaves the operators that touch pixels."""
+"""Traces an ONNX graph at one input size: infers shapes and folds constants, leaving the operations on pixels."""
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
@@ -11,19 +11,20 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper, shape_inference
 
 Shape = tuple[int, ...]
-LARGEST_FOLDED = 1 << 22  # elements; a file must not be able to ask for any amount of memory
-LARGEST_SHAPE_DATA = 64  # elements of a constant that could decide a shape
+MAX_FOLDED = 1 << 22  # elements in a folded constant, so that an untrusted file cannot exhaust memory
+MAX_SHAPE_DATA = 64  # elements; larger constants are not passed to shape inference
 
 
 class Untraceable(Exception):
-    """The graph cannot run at this size, or its shapes depend on the picture."""
+    """The graph cannot run at this size, or its shapes depend on the pixel values."""
 
 
 @dataclass(frozen=True)
 class Operation:
-    """An ONNX node, or one of two of our own, which stand for every way of writing a pixel shuffle.
+    """An ONNX node, or a `Shuffle` or `Unshuffle`, which replace the many ways to write a pixel shuffle in ONNX.
 
-    `Shuffle` has `order[channel, y, x]`, the input channel; `Unshuffle` has `picks[channel]`, a (channel, y, x).
+    A `Shuffle`'s attribute `order[channel, y, x]` is the input channel for each position in an output block.
+    An `Unshuffle`'s attribute `picks[channel]` is the (channel, y, x) in an input block for each output channel.
     """
 
     kind: str
@@ -43,21 +44,23 @@ class Trace:
 
 
 def trace(model: onnx.ModelProto, shape: Shape) -> Trace:
+    """The operations, tensor shapes and constants of `model` for an input of `shape`. May raise `Untraceable`."""
     opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=1)
-    tracer = _Tracer(Trace(model.graph.input[0].name, model.graph.output[0].name, opset))
-    tracer.declare(tracer.trace.input, onnx.TensorProto.FLOAT, shape)
+    traced = Trace(model.graph.input[0].name, model.graph.output[0].name, opset)
+    tracer = _Tracer(traced)
+    tracer.declare(traced.input, onnx.TensorProto.FLOAT, shape)
     tracer.enter(model.graph)
     while tracer.pending:
         node = tracer.pending.popleft()
         try:
             tracer.visit(node)
-        except Exception as error:  # the file is untrusted, and ONNX's evaluator raises every kind
+        except Exception as error:  # the file is untrusted, and ONNX's evaluator can raise any exception
             raise Untraceable(f"{node.op_type}: {' '.join(str(error).split())[:160]}") from error
-    if tracer.trace.output not in tracer.trace.shapes:
-        raise Untraceable("nothing makes its output")
-    tracer.trace.operations = _with_single_reshapes(tracer.trace.operations)
-    tracer.trace.operations = _with_shuffles(tracer.trace)
-    return tracer.trace
+    if traced.output not in traced.shapes:
+        raise Untraceable("no node produces its output")
+    traced.operations = _merge_reshapes(traced.operations)
+    traced.operations = _find_shuffles(traced)
+    return traced
 
 
 class _Tracer:
@@ -74,10 +77,12 @@ class _Tracer:
         self.declare(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
 
     def enter(self, graph: onnx.GraphProto) -> None:
+        """Queue the weights and nodes of a graph or subgraph, ahead of the nodes that are waiting."""
         stored = [helper.make_node("Constant", [], [tensor.name], value=tensor) for tensor in graph.initializer]
         self.pending.extendleft(reversed([*stored, *graph.node]))
 
     def visit(self, node: onnx.NodeProto) -> None:
+        """Evaluate a node if its inputs are constant, and otherwise record it as an operation."""
         constants, inputs = self.trace.constants, [name for name in node.input if name]
         attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
         is_constant = all(name in constants for name in inputs)
@@ -94,24 +99,20 @@ class _Tracer:
         elif node.op_type in ("Loop", "Scan"):
             raise Untraceable("loops are not supported")
         else:
-            is_sized = self._infer(node, inputs)
-            if is_constant and not (is_sized and prod(self.trace.shapes[node.output[0]]) > LARGEST_FOLDED):
+            has_shape = self._infer(node, inputs)
+            if is_constant and not (has_shape and prod(self.trace.shapes[node.output[0]]) > MAX_FOLDED):
                 self._fold(node, inputs)
-            elif not is_sized:
-                raise Untraceable("its size depends on the picture")
+            elif not has_shape:
+                raise Untraceable("its output size depends on the pixel values")
             elif node.op_type == "Reshape" and len({prod(self.trace.shapes[n]) for n in (inputs[0], *node.output)}) > 1:
                 raise Untraceable("the sizes do not match")
             else:
                 self.trace.operations.append(Operation(node.op_type, tuple(node.input), tuple(node.output), attributes))
 
     def _infer(self, node: onnx.NodeProto, inputs: list[str]) -> bool:
-        """Declare a node's outputs, if their shapes are known."""
-        constants = self.trace.constants
-        data = {
-            name: numpy_helper.from_array(constants[name])
-            for name in inputs
-            if name in constants and constants[name].size <= LARGEST_SHAPE_DATA
-        }
+        """Infer and record the shapes of a node's outputs. Returns whether all of them are known."""
+        constants = {name: self.trace.constants[name] for name in inputs if name in self.trace.constants}
+        data = {name: numpy_helper.from_array(each) for name, each in constants.items() if each.size <= MAX_SHAPE_DATA}
         schema = onnx.defs.get_schema(node.op_type, self.trace.opset)
         imports = [helper.make_opsetid("", self.trace.opset)]
         results = shape_inference.infer_node_outputs(schema, node, self.types, data, opset_imports=imports)
@@ -123,15 +124,16 @@ class _Tracer:
         return True
 
     def _fold(self, node: onnx.NodeProto, inputs: list[str]) -> None:
-        from onnx.reference import ReferenceEvaluator
+        """Compute a node whose inputs are all constant."""
+        from onnx.reference import ReferenceEvaluator  # slow to import
 
         evaluator = ReferenceEvaluator(node, opsets={"": self.trace.opset})
         for name, value in zip(node.output, evaluator.run(None, {name: self.trace.constants[name] for name in inputs})):
             self.define(name, value)
 
 
-def _with_single_reshapes(operations: list[Operation]) -> list[Operation]:
-    """Exporters often reach one shape in several steps."""
+def _merge_reshapes(operations: list[Operation]) -> list[Operation]:
+    """Merge each chain of Reshape, Squeeze and Unsqueeze, which exporters often write, into one Reshape."""
     uses = Counter(name for operation in operations for name in operation.inputs)
     result: dict[str, Operation] = {}
     for operation in operations:
@@ -144,23 +146,23 @@ def _with_single_reshapes(operations: list[Operation]) -> list[Operation]:
     return list(result.values())
 
 
-def _with_shuffles(traced: Trace) -> list[Operation]:
-    """Replace DepthToSpace, SpaceToDepth, and Reshape-Transpose-Reshape where it amounts to one of them."""
+def _find_shuffles(traced: Trace) -> list[Operation]:
+    """Replace DepthToSpace, SpaceToDepth and equivalent Reshape-Transpose-Reshape chains by Shuffle or Unshuffle."""
     uses = Counter(name for operation in traced.operations for name in operation.inputs)
-    makers = {operation.outputs[0]: operation for operation in traced.operations}
+    producers = {operation.outputs[0]: operation for operation in traced.operations}
     result: dict[str, Operation] = {}
     for operation in traced.operations:
-        first, split, axes = operation, None, None
+        first, transpose = operation, None
         if operation.kind in ("DepthToSpace", "SpaceToDepth"):
-            split, axes = _as_transpose(operation, traced.shapes[operation.inputs[0]])
+            transpose = _as_transpose(operation, traced.shapes[operation.inputs[0]])
         elif operation.kind == "Reshape":
-            middle = makers.get(operation.inputs[0], operation)
-            first = makers.get(middle.inputs[0], operation)
-            is_chain = (first.kind, middle.kind) == ("Reshape", "Transpose")
+            middle = producers.get(operation.inputs[0], operation)
+            first = producers.get(middle.inputs[0], operation)
+            is_chain = (first.kind, middle.kind) == ("Reshape", "Transpose") and middle.attributes.get("perm")
             if is_chain and uses[first.outputs[0]] == uses[middle.outputs[0]] == 1:
-                split, axes = traced.shapes[first.outputs[0]], tuple(middle.attributes.get("perm", ()))
-        ends = traced.shapes[first.inputs[0]], traced.shapes[operation.outputs[0]]
-        if split and axes and (shuffle := _shuffle_of(*ends, split, axes)):
+                transpose = traced.shapes[first.outputs[0]], tuple(middle.attributes["perm"])
+        before, after = traced.shapes[first.inputs[0]], traced.shapes[operation.outputs[0]]
+        if transpose and (shuffle := _match_shuffle(before, after, *transpose)):
             if first is not operation:
                 del result[first.outputs[0]], result[operation.inputs[0]]
             operation = Operation(shuffle[0], first.inputs[:1], operation.outputs, shuffle[1])
@@ -169,6 +171,7 @@ def _with_shuffles(traced: Trace) -> list[Operation]:
 
 
 def _as_transpose(operation: Operation, shape: Shape) -> tuple[Shape, Shape]:
+    """The 6D shape and the permutation by which ONNX defines DepthToSpace or SpaceToDepth."""
     (_, channels, height, width), block = shape, operation.attributes["blocksize"]
     if operation.kind == "SpaceToDepth":
         return (1, channels, height // block, block, width // block, block), (0, 3, 5, 1, 2, 4)
@@ -177,8 +180,12 @@ def _as_transpose(operation: Operation, shape: Shape) -> tuple[Shape, Shape]:
     return (1, block, block, channels // block**2, height, width), (0, 3, 4, 1, 5, 2)
 
 
-def _shuffle_of(before: Shape, after: Shape, split: Shape, axes: Shape) -> tuple[str, dict[str, Any]] | None:
-    if (len(before), len(split), len(after), before[0], split[0], after[0], axes[0]) != (4, 6, 4, 1, 1, 1, 0):
+def _match_shuffle(before: Shape, after: Shape, split: Shape, axes: Shape) -> tuple[str, dict[str, Any]] | None:
+    """Test whether reshaping `before` to `split`, permuting by `axes` and reshaping to `after` is a pixel shuffle.
+
+    Returns the kind and attributes of the equivalent `Operation`, or None.
+    """
+    if (len(before), len(split), len(after)) != (4, 6, 4) or {before[0], split[0], after[0]} != {1} or axes[0] != 0:
         return None
     if (axes[2], axes[4]) == (4, 5) and split[4:] == before[2:]:
         order = np.arange(before[1]).reshape(split[1:4]).transpose([axis - 1 for axis in axes[1::2]])

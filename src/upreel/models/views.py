@@ -1,4 +1,8 @@
-"""What an ONNX tensor is during lowering. Joining, slicing and shuffling channels only change a view's indices."""
+"""The values that represent ONNX tensors during lowering.
+
+A tensor is `InputPlanes` until the offset convolution, and a `View` after it. Concatenating, slicing and shuffling
+channels only change a view's indices, so they copy nothing at run time.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,8 +21,8 @@ class NotLowerable(Exception):
     """The graph does something that the fused layers cannot express."""
 
 
-class Plane(NamedTuple):
-    """A plane of the input, which holds `gain * levels as 0..1 + offset`."""
+class InputPlane(NamedTuple):
+    """One plane of the network's input. Its value is `gain * x + offset`, where x is the layer scaled to 0..1."""
 
     layer: Layer
     gain: float = 1.0
@@ -26,23 +30,26 @@ class Plane(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Planes:
-    """The input, before any convolution: `planes[index[...]]`, where `index` has the tensor's leading axes."""
+class InputPlanes:
+    """The input tensor before any convolution. `index` has its axes except height and width, and indexes `planes`."""
 
-    planes: tuple[Plane, ...]
+    planes: tuple[InputPlane, ...]
     index: NDArray
 
     @classmethod
-    def of(cls, planes: Sequence[Plane], leading: Sequence[int]) -> "Planes":
+    def of(cls, planes: Sequence[InputPlane], leading: Sequence[int]) -> "InputPlanes":
         return cls(tuple(planes), np.arange(len(planes)).reshape(leading))
 
-    def listed(self) -> list[Plane]:
+    def flat(self) -> list[InputPlane]:
         return [self.planes[index] for index in self.index.flat]
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Channel `c` at (y, x) of each square of pixels is channel `order[c, y, x]` of the nodes side by side."""
+    """A float feature map, as a selection from the concatenated channels of `nodes`, with a pending pixel shuffle.
+
+    Channel `c` at (y, x) of each `scale` x `scale` block is concatenated channel `order[c, y, x]`.
+    """
 
     nodes: tuple[Node, ...]
     order: NDArray
@@ -56,45 +63,47 @@ class View:
         return self.order.shape[1]
 
     @property
-    def depth(self) -> int:
+    def node_channels(self) -> int:
         return sum(node.channels for node in self.nodes)
 
     def convolved(self, weights: NDArray, size: Size, pad: tuple[int, int] = (0, 0)) -> Node:
-        """Convolve the channels that `order` lists, at the nodes' own size."""
-        spread = np.zeros((len(weights), self.depth, *weights.shape[2:]), np.float32)
-        np.add.at(spread.swapaxes(0, 1), self.order.ravel(), weights.swapaxes(0, 1))
-        return Node("conv", self.nodes, size, len(weights), spread, pad)
+        """Convolve the selected channels at the nodes' resolution, by moving the selection into the weights."""
+        placed = np.zeros((len(weights), self.node_channels, *weights.shape[2:]), np.float32)
+        np.add.at(placed.swapaxes(0, 1), self.order.ravel(), weights.swapaxes(0, 1))
+        return Node("conv", self.nodes, size, len(weights), placed, pad)
 
     def as_node(self) -> Node:
-        """One node with the channels that `order` lists."""
-        if len(self.nodes) == 1 and np.array_equal(self.order.ravel(), np.arange(self.depth)):
+        """One node with exactly the selected channels. If there is none yet, a 1x1 convolution copies them."""
+        if len(self.nodes) == 1 and np.array_equal(self.order.ravel(), np.arange(self.node_channels)):
             return self.nodes[0]
         return self.convolved(np.eye(self.order.size)[:, :, None, None], self.nodes[0].size)
 
-    def single(self) -> "View":
+    def merged(self) -> "View":
+        """The same tensor as a view of a single node."""
         return self if len(self.nodes) == 1 else View.of(self.as_node(), self.scale)
 
-    def spread(self) -> "View":
-        """The same tensor with its squares spread out into pixels."""
+    def materialised(self) -> "View":
+        """The same tensor with its pending pixel shuffle carried out, so that `scale` is 1."""
         if self.scale == 1:
             return self
-        (node,), order = (view := self.single()).nodes, view.order
-        return View.of(Node("layer", (node,), self.size, len(order), make=partial(layers.Shuffle, order=order)))
+        view = self.merged()
+        shuffle = partial(layers.Shuffle, order=view.order)
+        return View.of(Node("layer", view.nodes, self.size, len(view.order), make=shuffle))
 
     @property
     def size(self) -> Size:
         height, width = self.nodes[0].size
         return height * self.scale, width * self.scale
 
-    def through(self, kind: Callable[..., Layer], size: Size, **fields: object) -> "View":
-        """After a layer that treats each channel alike."""
-        view, make = self.spread(), partial(kind, **fields)
+    def with_layer(self, kind: Callable[..., Layer], size: Size, **fields: object) -> "View":
+        """Apply a layer of class `kind`, which treats all channels alike, to each node. `size` is its output's."""
+        view, make = self.materialised(), partial(kind, **fields)
         return View(tuple(Node("layer", (node,), size, node.channels, make=make) for node in view.nodes), view.order)
 
 
 @dataclass(frozen=True, eq=False)
 class Cropped:
-    """Runs of rows and columns of a view. At the end of a graph, cropping waits until there are only planes."""
+    """A pending crop of a view to consecutive rows and columns. A final crop is applied to the output planes."""
 
     view: View
     positions: tuple[NDArray, NDArray]
@@ -102,41 +111,40 @@ class Cropped:
     @cached_property
     def as_view(self) -> View:
         rows, columns = self.positions
-        if (len(rows), len(columns)) == self.view.size:
+        size, corner = (len(rows), len(columns)), (int(rows[0]), int(columns[0]))
+        if size == self.view.size:
             return self.view
-        return self.view.through(
-            layers.Sampled, (len(rows), len(columns)), corner=(int(rows[0]), int(columns[0])), step=1
-        )
+        return self.view.with_layer(layers.Sampled, size, corner=corner, step=1)
 
 
-def of_one_scale(views: Sequence[View]) -> Sequence[View]:
-    return views if len({view.scale for view in views}) == 1 else [view.spread() for view in views]
+def _at_one_scale(views: list[View]) -> list[View]:
+    return views if len({view.scale for view in views}) == 1 else [view.materialised() for view in views]
 
 
-def joined(views: Sequence[View]) -> View:
-    views = of_one_scale(views)
-    firsts = np.cumsum([0, *(view.depth for view in views)])
-    order = np.concatenate([view.order + first for view, first in zip(views, firsts)])
+def concatenate(views: list[View]) -> View:
+    """Concatenate along the channel axis."""
+    views = _at_one_scale(views)
+    offsets = np.cumsum([0, *(view.node_channels for view in views)])
+    order = np.concatenate([view.order + offset for view, offset in zip(views, offsets)])
     return View(tuple(node for view in views for node in view.nodes), order)
 
 
 def per_channel(constant: NDArray | float, leading: Sequence[int]) -> NDArray:
-    """A constant as one value for each plane of a tensor."""
+    """Broadcast a constant to one value for each plane of a `[*leading, H, W]` tensor, flattened."""
     try:
         return np.broadcast_to(constant, (*leading, 1, 1)).ravel()
     except ValueError:
         raise NotLowerable("a constant that varies across the picture") from None
 
 
-def applied(operator: str, *operands: View | NDArray | float) -> View:
-    """One of `Formula`'s operators over views and constants. A single channel or pixel is repeated as needed."""
-    given = [operand for operand in operands if isinstance(operand, View)]
-    sizes = {view.size for view in given}
-    if len(sizes - {(1, 1)}) > 1:
-        raise NotLowerable("features of different sizes")
-    views = list(of_one_scale(given))
+def elementwise(operator: str, *operands: View | NDArray | float) -> View:
+    """Apply a `Formula` operator to views and per-channel constants, broadcasting single channels and pixels."""
+    views = _at_one_scale([operand for operand in operands if isinstance(operand, View)])
+    if len({view.size for view in views} - {(1, 1)}) > 1:
+        raise NotLowerable("feature maps of different sizes")
     channels, scale = max(len(view.order) for view in views), views[0].scale
-    size, nodes = max(view.nodes[0].size for view in views), []
+    size = max(view.nodes[0].size for view in views)
+    nodes = []
     for operand in operands:
         if isinstance(operand, View):
             view = views.pop(0)
