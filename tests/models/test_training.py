@@ -87,7 +87,7 @@ def test_a_trained_network_can_be_trained_further(shape):
     recipe = replace(RECIPE, depth=2, **shape)
     source = torch.from_numpy(scenery(recipe.window * recipe.colours, 40, 50))[None]
     (before, model), after = quantised(shape, source), Network(recipe)
-    after.adopt(model.integer)
+    after.load_weights(model.integer)
     assert decibels(after(source)[0].detach().numpy(), before(source)[0].detach().numpy()) > 60
 
 

@@ -1,8 +1,8 @@
-"""What happens to a picture on its way to being SD or HD video: shrinking, wear, interlacing and compression."""
+"""The degradations that turn sharp pictures into realistic video: downscaling, wear, interlacing and compression."""
 
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, cast
 
 import av
 import numpy as np
@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from upreel.media.filters import Filter, filtered
 from upreel.media.formats import Colour, PictureFormat
 from upreel.media.frames import new_frame, planes_of
+from upreel.training import motion
 
 Damage = Literal["bicubic", "shrunk", "compressed", "worn"]
 
 CATMULL_ROM = "flags=bicubic+accurate_rnd:param0=0:param1=0.5"  # the "bicubic" of the literature
-SHRINKERS = {
+DOWNSCALERS = {  # FFmpeg's scale options, and the probability of each
     CATMULL_ROM: 0.55,
     "flags=bicubic+accurate_rnd": 0.33,
     "flags=lanczos+accurate_rnd": 0.05,
@@ -23,20 +24,16 @@ SHRINKERS = {
     "flags=area+accurate_rnd": 0.03,
     "flags=bilinear+accurate_rnd": 0.01,
 }
-MPEG2_SHARE = {False: 0.15, True: 0.4}  # of the generations, by whether the video is worn
+MPEG2_SHARE = {False: 0.15, True: 0.4}  # keyed by --worn, like the next two; other encodes are H.264
 INTERLACED_SHARE = {False: 0.06, True: 0.2}
-COARSEST = {False: (9, 37), True: (14, 39)}  # MPEG-2's and H.264's quantisers stay below these
-GENERATIONS = {1: 0.55, 2: 0.33, 3: 0.12}  # of worn video
-WEAVE: list[Filter] = [
-    ("setfield", "tff"),
-    ("separatefields", ""),
-    ("select", "not(mod(n+1,4)*mod(n,4))"),
-    ("weave", ""),
-]
+QUANTISER_LIMITS = {False: (9, 37), True: (14, 39)}  # exclusive upper limits for MPEG-2 and H.264
+GENERATIONS = {1: 0.55, 2: 0.33, 3: 0.12}  # how often worn video is encoded, and the probability of each count
+PICK_FIELDS = "not(mod(n+1,4)*mod(n,4))"  # the top field of one frame and the bottom field of the next
+INTERLACE: list[Filter] = [("setfield", "tff"), ("separatefields", ""), ("select", PICK_FIELDS), ("weave", "")]
 
 
-def clip_of(pictures: Sequence[NDArray[np.uint8]]) -> list[av.VideoFrame]:
-    """`[plane, y, x]` pictures as frames. Luma alone is given no colour."""
+def to_frames(pictures: Sequence[NDArray[np.uint8]]) -> list[av.VideoFrame]:
+    """Convert `[plane, y, x]` pictures, either luma or 4:4:4 YUV, to frames at 25 fps. Luma gets neutral chroma."""
     frames = []
     for index, planes in enumerate(pictures):
         subsampling = (1, 1) if len(planes) == 3 else (2, 2)
@@ -48,18 +45,16 @@ def clip_of(pictures: Sequence[NDArray[np.uint8]]) -> list[av.VideoFrame]:
     return frames
 
 
-def compressed(frames: Sequence[av.VideoFrame], codec: str, options: dict[str, str]) -> list[av.VideoFrame]:
-    """Frames after a trip through a codec."""
-    encoder = av.CodecContext.create(codec, "w")
-    assert isinstance(encoder, av.VideoCodecContext)
+def _encode_and_decode(frames: Sequence[av.VideoFrame], codec: str, options: dict[str, str]) -> list[av.VideoFrame]:
+    """Add a codec's compression artefacts to frames."""
+    encoder = cast(av.VideoCodecContext, av.CodecContext.create(codec, "w"))
     encoder.width, encoder.height, encoder.pix_fmt = frames[0].width, frames[0].height, frames[0].format.name
     encoder.time_base, encoder.framerate, encoder.thread_count = Fraction(1, 25), Fraction(25), 1
     encoder.options = options
     for index, frame in enumerate(frames):
         frame.pts, frame.time_base, frame.pict_type = index, encoder.time_base, av.video.frame.PictureType.NONE
     packets = [packet for frame in [*frames, None] for packet in encoder.encode(frame)]
-    decoder = av.CodecContext.create(encoder.codec.canonical_name, "r")
-    assert isinstance(decoder, av.VideoCodecContext)
+    decoder = cast(av.VideoCodecContext, av.CodecContext.create(encoder.codec.canonical_name, "r"))
     result = [frame for packet in [*packets, None] for frame in decoder.decode(packet)]
     for frame in result:
         frame.time_base = encoder.time_base
@@ -69,18 +64,18 @@ def compressed(frames: Sequence[av.VideoFrame], codec: str, options: dict[str, s
 def _random_codec(rng: np.random.Generator, interlaced: bool, worn: bool) -> tuple[str, dict[str, str]]:
     options = {"flags": "+ildct+ilme"} if interlaced else {}
     if rng.random() < MPEG2_SHARE[worn]:
-        quantiser = str(rng.integers(2, COARSEST[worn][0]))
+        quantiser = str(rng.integers(2, QUANTISER_LIMITS[worn][0]))
         return "mpeg2video", {**options, "qmin": quantiser, "qmax": quantiser, "bf": "2"}
     preset = rng.choice(["veryfast", "medium"])
-    return "libx264", {**options, "qp": str(rng.integers(16, COARSEST[worn][1])), "preset": str(preset)}
+    return "libx264", {**options, "qp": str(rng.integers(16, QUANTISER_LIMITS[worn][1])), "preset": str(preset)}
 
 
-def _wear(rng: np.random.Generator) -> list[Filter]:
-    """Grain, a soft lens or tape, smeared colour, a camera's sharpening and video noise, each by chance."""
+def _random_wear(rng: np.random.Generator) -> list[Filter]:
+    """A random selection of FFmpeg filters: film grain, luma blur, chroma blur, sharpening and video noise."""
 
-    def noise(luma: float, chroma: float) -> Filter:
-        first, second = (int(rng.random() ** 2 * most) + 1 for most in (luma, chroma))
-        return "noise", f"c0s={first}:c1s={second}:c2s={second}:allf=t:all_seed={rng.integers(1 << 30)}"
+    def noise(max_luma: float, max_chroma: float) -> Filter:
+        luma, chroma = (int(rng.random() ** 2 * limit) + 1 for limit in (max_luma, max_chroma))
+        return "noise", f"c0s={luma}:c1s={chroma}:c2s={chroma}:allf=t:all_seed={rng.integers(1 << 30)}"
 
     softness = rng.uniform(0.3, 1.5)
     chances: list[tuple[float, Filter]] = [
@@ -96,15 +91,25 @@ def _wear(rng: np.random.Generator) -> list[Filter]:
 def degraded(
     large: Sequence[NDArray[np.uint8]], size: tuple[int, int], rng: np.random.Generator, *, damage: Damage
 ) -> list[NDArray[np.uint8]]:
-    """An even number of `[plane, y, x]` pictures as video of a height and width would hold them."""
+    """Downscale a clip of `[plane, y, x]` pictures to `size` (height, width), and degrade it.
+
+    `damage` is "bicubic" for Catmull-Rom downscaling alone, "shrunk" for a random downscaler, "compressed" to add one
+    encode, or "worn" to add blur, noise and up to three encodes. The last two may interlace and deinterlace, so they
+    need an even number of pictures. The result has the same number of pictures and planes.
+    """
     worn, colours = damage == "worn", len(large[0])
-    shrinker = CATMULL_ROM if damage == "bicubic" else rng.choice(list(SHRINKERS), p=list(SHRINKERS.values()))
-    filters: list[Filter] = [("scale", f"{size[1]}:{size[0]}:{shrinker}"), ("format", "yuv420p")]
-    generations = rng.choice(list(GENERATIONS), p=list(GENERATIONS.values())) if worn else int(damage == "compressed")
+    downscaler = CATMULL_ROM if damage == "bicubic" else motion.weighted_choice(rng, DOWNSCALERS)
+    filters: list[Filter] = [("scale", f"{size[1]}:{size[0]}:{downscaler}"), ("format", "yuv420p")]
+    generations = 1 if damage == "compressed" else 0
+    if worn:
+        generations = motion.weighted_choice(rng, GENERATIONS)
     interlaced = generations > 0 and rng.random() < INTERLACED_SHARE[worn]
-    small = list(filtered(clip_of(large), [*filters, *(_wear(rng) if worn else []), *WEAVE * interlaced], threads=1))
+    if worn:
+        filters += _random_wear(rng)
+    small = list(filtered(to_frames(large), filters + INTERLACE if interlaced else filters, threads=1))
     for _ in range(generations):
-        small = compressed(small, *_random_codec(rng, interlaced, worn))
-    filters = [("bwdif", "mode=send_field:parity=tff")] * interlaced
-    filters += [("scale", "flags=lanczos+accurate_rnd"), ("format", "yuv444p")] * (colours > 1)
+        small = _encode_and_decode(small, *_random_codec(rng, interlaced, worn))
+    filters = [("bwdif", "mode=send_field:parity=tff")] if interlaced else []
+    if colours > 1:
+        filters += [("scale", "flags=lanczos+accurate_rnd"), ("format", "yuv444p")]
     return [np.stack(planes_of(frame)[:colours]) for frame in filtered(small, filters, threads=1)]

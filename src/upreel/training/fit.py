@@ -15,19 +15,19 @@ from upreel.files import appearing
 from upreel.models.loading import load_model
 from upreel.models.quantised import IntegerNetwork, to_onnx
 from upreel.training.network import Network
-from upreel.training.pairs import Observer, Pair, make_pairs, patches
+from upreel.training.pairs import Observer, Pair, make_pairs, random_patches
 from upreel.training.recipe import Recipe
 from upreel.training.soap import Soap
 
-WARM_UP = 200
-QUANTISED_SHARE = 0.1
+WARM_UP_STEPS = 200
+QUANTISED_SHARE = 0.1  # of the steps, at the end, that simulate int8
 CHECKPOINT_STEPS = 1000
-LEAST_SCORES = 4  # in a run, however short
-SLIGHT_ERROR = 2 / 255  # below which an error counts by its square, so that nearly exact patches do not rule the loss
+MIN_VALIDATIONS = 4  # in a run, however short
+CHARBONNIER_EPSILON = 2 / 255  # keeps nearly exact patches from dominating the logarithmic loss
 
 
 def _squared_errors(network: Network, batch: Pair) -> Tensor:
-    """For each picture in a batch, those of the samples of all its planes."""
+    """The squared error of every output sample, on a 0..1 scale, as `[picture, sample]` over all planes."""
     small, *large = (torch.from_numpy(planes).to(network.peaks) / 255 for planes in (batch.small, *batch.large))
     margins = [network.recipe.halo * scale for scale in network.recipe.scales]
     errors = [
@@ -39,42 +39,45 @@ def _squared_errors(network: Network, batch: Pair) -> Tensor:
 
 @torch.no_grad()
 def validate(network: Network, pairs: Sequence[Pair]) -> float:
-    """Mean PSNR in dB."""
+    """The mean of the pairs' PSNRs, in dB."""
     batches = (Pair(pair.small[None], [plane[None] for plane in pair.large]) for pair in pairs)
     errors = torch.stack([_squared_errors(network, batch).mean() for batch in batches])
     return float(-10 * (errors + 1e-7).log10().mean())
 
 
 def fit(
-    network: Network,
-    pairs: tuple[Sequence[Pair], Sequence[Pair]],
-    checkpoint: Path | None,
-    observe: Observer,
+    network: Network, training: Sequence[Pair], held_out: Sequence[Pair], checkpoint: Path | None, observe: Observer
 ) -> Iterator[float]:
-    """Train to the recipe's last step, from the checkpoint if there is one. Gives the held-out PSNR now and then."""
-    (training, held_out), recipe = pairs, network.recipe
-    optimiser, first = Soap(network.parameters(), recipe.rate), 0
+    """Train to the recipe's last step, resuming from `checkpoint` if it exists.
+
+    Yields the held-out PSNR in dB before the first step and after each checkpoint interval. The loss is the mean
+    logarithm of each patch's Charbonnier error, which weighs patches as a mean of PSNRs does.
+    """
+    recipe = network.recipe
+    optimiser, first_step = Soap(network.parameters(), recipe.rate), 0
+    interval = min(CHECKPOINT_STEPS, -(-recipe.steps // MIN_VALIDATIONS))
     quantise_at = int(recipe.steps * (1 - QUANTISED_SHARE))
     if checkpoint and checkpoint.exists():
         saved = torch.load(checkpoint, weights_only=True, map_location=network.peaks.device)
         if Recipe(**saved["recipe"]) != recipe:
-            raise Refused(f"{checkpoint} was made with other options: repeat them to resume, or delete it")
+            raise Refused(f"{checkpoint} was made with other options: use the same ones to resume, or delete it")
         network.load_state_dict(saved["network"])
         optimiser.load_state_dict(saved["optimiser"])
-        first = saved["step"]
-        network.is_quantised = first > quantise_at
+        first_step = saved["step"]
+        network.is_quantised = first_step > quantise_at
     yield (score := validate(network, held_out))
-    for step in range(first, recipe.steps):
+    for step in range(first_step, recipe.steps):
         rng = np.random.default_rng([recipe.seed, step])
         if step == quantise_at:
-            network.quantise(torch.from_numpy(patches(training, recipe, 256, rng).small).to(network.peaks) / 255)
-        optimiser.param_groups[0]["lr"] = recipe.rate * min((step + 1) / WARM_UP, 1 - step / recipe.steps)
+            sample = random_patches(training, recipe, 256, rng).small
+            network.quantise(torch.from_numpy(sample).to(network.peaks) / 255)
+        optimiser.param_groups[0]["lr"] = recipe.rate * min((step + 1) / WARM_UP_STEPS, 1 - step / recipe.steps)
         optimiser.zero_grad()
-        errors = _squared_errors(network, patches(training, recipe, recipe.batch, rng))
-        (errors + SLIGHT_ERROR**2).sqrt().mean(1).log().mean().backward()  # by the logarithm, as PSNR is
+        errors = _squared_errors(network, random_patches(training, recipe, recipe.batch, rng))
+        (errors + CHARBONNIER_EPSILON**2).sqrt().mean(1).log().mean().backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0)
         optimiser.step()
-        if (step + 1) % min(CHECKPOINT_STEPS, -(-recipe.steps // LEAST_SCORES)) == 0 or step + 1 == recipe.steps:
+        if (step + 1) % interval == 0 or step + 1 == recipe.steps:
             state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
             if checkpoint:
                 with appearing(checkpoint) as partial:
@@ -84,23 +87,24 @@ def fit(
 
 
 def new_network(recipe: Recipe, device: str) -> Network:
-    """`device` is as in `--device`; of several GPUs, the first is used."""
+    """A seeded network, or a copy of `recipe.init`. `device` is as in `--device`; only its first GPU is used."""
     torch.manual_seed(recipe.seed)
-    network = Network(recipe).to("cpu" if device == "cpu" else (*gpus_named(device), "cpu")[0])
+    gpus = () if device == "cpu" else gpus_named(device)
+    network = Network(recipe).to(gpus[0] if gpus else "cpu")
     if recipe.init:
-        network.adopt(trained(recipe.init))
+        network.load_weights(_load_integer_network(recipe.init))
     return network
 
 
-def trained(reference: str) -> IntegerNetwork:
+def _load_integer_network(reference: str) -> IntegerNetwork:
     if not (network := load_model(reference).integer):
-        raise Refused(f"--init {reference} is not a built-in model or one that Upreel trained; it can be a --teacher")
+        raise Refused(f"--init {reference} must be a built-in model or one that Upreel trained: try --teacher")
     return network
 
 
 def shape_of(reference: str) -> dict[str, Any]:
-    """The options that give a trained network's shape."""
-    network = trained(reference)
+    """The `Recipe` options that give the same architecture as the model `reference`."""
+    network = _load_integer_network(reference)
     shape = {"scale": network.scales[0], "width": len(network.trunk[0].weights), "depth": len(network.trunk) - 1}
     return shape | {"window": network.window, "unshuffle": network.unshuffle, "chroma": len(network.heads) > 1}
 
@@ -109,7 +113,7 @@ def train(material: Sequence[Path], output: Path, recipe: Recipe, device: str, o
     """Train on pictures and videos, or folders of them, and write a quantised ONNX file. Returns the held-out PSNR."""
     network = new_network(recipe, device)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
-    *_, score = fit(network, make_pairs(material, recipe, observe), checkpoint, observe)
+    *_, score = fit(network, *make_pairs(material, recipe, observe), checkpoint, observe)
     with appearing(output) as partial:
         partial.write_bytes(to_onnx(network.integer_network()).SerializeToString())
     checkpoint.unlink()

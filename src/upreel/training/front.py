@@ -16,19 +16,17 @@ class Point(NamedTuple):
     quality: float
 
 
-def front_of(points: Sequence[Point]) -> list[Point]:
-    """Those that nothing beats in both speed and quality, slowest first."""
-    unbeaten = (one for one in points if not any(each.fps > one.fps and each.quality > one.quality for each in points))
-    return sorted(unbeaten, key=lambda point: point.fps)
-
-
 def draw(panels: Mapping[str, Sequence[Point]], speed: str, path: Path, budget: float | None = None) -> None:
-    """A PNG with a panel for each measure of quality."""
+    """Write a PNG with a panel for each quality metric, and a line through the Pareto front of each.
+
+    `speed` labels the x axis, and `budget` marks a frame rate on it.
+    """
     columns = min(len(panels), 2)
     rows = -(-len(panels) // columns)
     figure = Figure((6.4 * columns, 4 * rows), layout="constrained")
     for axes, (measure, points) in zip(figure.subplots(rows, columns, squeeze=False).flat, panels.items()):
-        front = front_of(points)
+        unbeaten = (a for a in points if not any(b.fps > a.fps and b.quality > a.quality for b in points))
+        front = sorted(unbeaten, key=lambda point: point.fps)
         axes.plot([each.fps for each in points], [each.quality for each in points], "o", color="grey")
         axes.plot([each.fps for each in front], [each.quality for each in front], "o-")
         for label, fps, quality in points:

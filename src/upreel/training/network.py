@@ -1,4 +1,4 @@
-"""The trainable form of a built-in model, with the rounding of `models.int8` simulated."""
+"""The PyTorch form of a built-in model, which can simulate `models.int8` for quantisation-aware training."""
 
 from itertools import pairwise
 
@@ -12,13 +12,13 @@ from upreel.models import int8
 from upreel.models.quantised import IntegerNetwork, IntegerWeights
 from upreel.training.recipe import Recipe
 
-CONTRAST = 4.0  # pictures are amplified on the way in and damped on the way out, so that activations are near one
-EXPANSION = 4  # of a re-parameterised layer's branch
-ADOPTED_PEAK = 3.0  # about what training from scratch arrives at
+CONTRAST = 4.0  # the input is multiplied by this and the residual divided by it, so that activations are near 1
+EXPANSION = 4  # the width of the linear branch that --expand adds, relative to its layer
+INITIAL_PEAK = 3.0  # the activation range given to loaded weights: about what training from scratch reaches
 
 
-def _round(values: Tensor) -> Tensor:
-    """Round, and let the gradient pass as if nothing had happened."""
+def _round_ste(values: Tensor) -> Tensor:
+    """Round with a straight-through estimator: the gradient passes unchanged."""
     return values + (values.round() - values).detach()
 
 
@@ -27,93 +27,100 @@ def _per_output(values: Tensor) -> Tensor:
 
 
 class Network(nn.Module):
-    """Unpadded 3x3 convolutions with ReLU, which predict what to add to each source pixel.
+    """Unpadded 3x3 convolutions with ReLU, which predict a residual over the nearest-neighbour upscale.
 
-    The first layer's kernels sum to zero over each colour and the last bias cancels the response to flatness. So a flat
-    area of any colour comes out unchanged, and none of the 8 bits of an activation is spent on brightness.
+    The first layer's kernels sum to zero over each colour, and the last bias cancels the response to a flat input. So a
+    flat area of any colour comes out unchanged, and none of an activation's 8 bits is spent on brightness.
     """
 
     peaks: Tensor
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        self.recipe, self.is_quantised, width = recipe, False, recipe.width
-        self.heads = [(scale * recipe.unshuffle) ** 2 for scale in recipe.scales]
+        self.recipe, self.is_quantised = recipe, False
+        width = recipe.width
+        self.heads = [(scale * recipe.unshuffle) ** 2 for scale in recipe.scales]  # output channels for each plane
         planes = recipe.window * recipe.colours * recipe.unshuffle**2
         channels = [planes, *[width] * (recipe.depth + 1), sum(self.heads)]
         kernels = [torch.randn(outputs, inputs, 3, 3) / (3 * inputs**0.5) for inputs, outputs in pairwise(channels)]
-        for inner in kernels[1:-1]:
+        for inner in kernels[1:-1]:  # start near the identity
             inner *= 0.3
             inner[:, :, 1, 1] += torch.eye(width)
         kernels[-1] *= 0.1
         self.kernels = nn.ParameterList(kernels)
-        self.biases = nn.ParameterList(torch.full((width,), 0.05 * (index == 0)) for index in range(recipe.depth + 1))
-        branches = range(recipe.depth * recipe.expand)
-        self.widening = nn.ParameterList(
-            torch.randn(EXPANSION * width, width, 3, 3) / (3 * width**0.5) for _ in branches
-        )
-        self.narrowing = nn.ParameterList(torch.zeros(width, EXPANSION * width) for _ in branches)
+        self.biases = nn.ParameterList(torch.full((width,), value) for value in [0.05] + [0.0] * recipe.depth)
+        branches, wide = range(recipe.depth if recipe.expand else 0), EXPANSION * width
+        self.widening = nn.ParameterList(torch.randn(wide, width, 3, 3) / (3 * width**0.5) for _ in branches)
+        self.narrowing = nn.ParameterList(torch.zeros(width, wide) for _ in branches)
         self.register_buffer("peaks", torch.ones(recipe.depth + 1, width))  # the activation that becomes 255
 
     def _by_colour(self, first: Tensor) -> Tensor:
+        """The first layer's kernel as `[out, position, colour, y, x]`, with a position for each frame and pixel."""
         return first.unflatten(1, (-1, self.recipe.colours))
 
     def _float_layers(self) -> list[tuple[Tensor, Tensor]]:
+        """Each layer's effective kernel and bias, with the branches folded in and the flat-area constraints applied."""
         first, *inner, last = self.kernels
         for index, (wide, narrow) in enumerate(zip(self.widening, self.narrowing)):
             inner[index] = inner[index] + torch.tensordot(narrow, wide, 1)
         first = self._by_colour(first)
         kernels = [(first - first.mean((1, 3, 4), keepdim=True)).flatten(1, 2) * CONTRAST, *inner]
-        flat = torch.zeros_like(kernels[0][0, :, 0, 0])
+        flat_response = torch.zeros_like(kernels[0][0, :, 0, 0])
         for kernel, bias in zip(kernels, self.biases):
-            flat = (kernel.sum((2, 3)) @ flat + bias).relu()
-        return [*zip(kernels, self.biases), (last / CONTRAST, -last.sum((2, 3)) @ flat / CONTRAST)]
+            flat_response = (kernel.sum((2, 3)) @ flat_response + bias).relu()
+        return [*zip(kernels, self.biases), (last / CONTRAST, -last.sum((2, 3)) @ flat_response / CONTRAST)]
 
     def _units(self) -> list[Tensor]:
-        """What a whole step of each tensor stands for."""
+        """The float value of one integer step, per channel, for the input, each activation and the residual."""
         level = self.peaks.new_full((1,), 1 / int8.LEVELS_PER_UNIT)
         return [level, *(self.peaks / 255), level]
 
     def _integer_layers(self) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """Whole weights, whole biases and multipliers, through which gradients reach the float weights."""
+        """Each layer's quantised weights, quantised bias and multipliers, as float tensors that pass gradients."""
         units = self._units()
-        layers, flat = [], torch.zeros_like(self.kernels[0][0, :, 0, 0])
+        layers, flat_response = [], torch.zeros_like(self.kernels[0][0, :, 0, 0])
         for index, (kernel, bias) in enumerate(self._float_layers()):
             kernel = kernel * units[index][:, None, None] / _per_output(units[index + 1])
-            steps = _first_steps(kernel.detach(), self.recipe.colours) if index == 0 else _safe_steps(kernel.detach())
-            whole = _round(kernel / _per_output(steps))
             if index == 0:
-                excess = self._by_colour(whole).sum((1, 3, 4))[..., None, None]
-                whole = whole - functional.pad(excess, (1, 1, 1, 1, 0, whole.shape[1] - excess.shape[1]))
-            response = whole.sum((2, 3)) @ flat
-            bias = -response if index == len(self.biases) else _round(bias / units[index + 1] / steps)
-            flat = _round((response + bias) * steps).clamp(0, 255)
-            layers.append((whole, bias, steps))
+                steps = _first_layer_steps(kernel.detach(), self.recipe.colours)
+            else:
+                steps = _safe_steps(kernel.detach())
+            integers = _round_ste(kernel / _per_output(steps))
+            if index == 0:  # a centre tap of each colour absorbs the rounding errors, so the kernel still sums to zero
+                excess = self._by_colour(integers).sum((1, 3, 4))[..., None, None]
+                integers = integers - functional.pad(excess, (1, 1, 1, 1, 0, integers.shape[1] - excess.shape[1]))
+            response = integers.sum((2, 3)) @ flat_response
+            bias = -response if index == len(self.biases) else _round_ste(bias / units[index + 1] / steps)
+            flat_response = _round_ste((response + bias) * steps).clamp(0, 255)
+            layers.append((integers, bias, steps))
         return layers
 
     def activations(self, source: Tensor) -> list[Tensor]:
-        """Each layer's output in turn; the last is the residual."""
+        """Every layer's output for `[N, planes, H, W]` in 0..1. The last is the residual, on the same scale."""
         side = self.recipe.unshuffle
         source = torch.cat([source[..., y::side, x::side] for y, x in np.ndindex(side, side)], 1) - 0.5
         if self.is_quantised:
-            layers = [(whole * _per_output(steps), bias * steps) for whole, bias, steps in self._integer_layers()]
+            layers = [(kernel * _per_output(steps), bias * steps) for kernel, bias, steps in self._integer_layers()]
             values = [source * int8.LEVELS_PER_UNIT]
         else:
             layers, values = self._float_layers(), [source]
-        # The first layer takes differences of large values, which bf16 would lose.
+        # Only the later layers use bf16: the first takes differences of large values, which bf16 would lose.
         inner = torch.bfloat16 if self.recipe.bf16 and not self.is_quantised else torch.float32
         for kernel, bias in layers[:-1]:
             value = functional.conv2d(values[-1], kernel.to(values[-1]), bias.to(values[-1]))
             value = value.to(inner, memory_format=torch.channels_last).contiguous(memory_format=torch.channels_last)
             if self.is_quantised:
-                value.detach().round_()  # in place and unseen by autograd: `_round` without its passes over memory
+                value.detach().round_()  # like `_round_ste`, but in place, which saves passes over memory
             values.append(functional.hardtanh(value, 0, 255) if self.is_quantised else value.relu_())
         kernel, bias = layers[-1]
         residual = functional.conv2d(values[-1], kernel.to(inner), bias.to(inner)).float()
         return [*values[1:], residual / int8.LEVELS_PER_UNIT if self.is_quantised else residual]
 
     def forward(self, source: Tensor) -> list[Tensor]:
-        """`[N, planes, H, W]` in 0..1 to each enlarged plane, less the halo on every side."""
+        """Upscale `[N, planes, H, W]` in 0..1 to one `[N, 1, H', W']` tensor for each output plane.
+
+        The convolutions are unpadded, so the result lacks `recipe.halo` source pixels on every side.
+        """
         recipe = self.recipe
         middle = source[:, recipe.window // 2 :, recipe.halo : -recipe.halo, recipe.halo : -recipe.halo]
         residuals = self.activations(source)[-1].split(self.heads, 1)
@@ -129,7 +136,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def quantise(self, sample: Tensor) -> None:
-        """Fit each channel's range to a sample of patches, and simulate int8 from here on."""
+        """Calibrate each channel's range to its 99.999th percentile on `sample`, and simulate int8 from now on."""
         for peaks, values in zip(self.peaks, self.activations(sample)):
             channels = values.transpose(0, 1).flatten(1)
             peaks.copy_(channels.topk(1 + channels.shape[1] // 100_000).values[:, -1].clamp(min=1e-3))
@@ -137,22 +144,22 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def integer_network(self) -> IntegerNetwork:
-        def stored(*layer: Tensor) -> IntegerWeights:
-            whole, bias, steps = (values.cpu().numpy() for values in layer)
-            return IntegerWeights(np.rint(whole).astype(np.int8), np.rint(bias).astype(np.int32), steps)
+        """The weights in the form that engines run and `to_onnx` stores."""
+
+        def stored(layer: tuple[Tensor, ...]) -> IntegerWeights:
+            kernel, bias, steps = (values.cpu().numpy() for values in layer)
+            return IntegerWeights(np.rint(kernel).astype(np.int8), np.rint(bias).astype(np.int32), steps)
 
         *trunk, last = self._integer_layers()
         heads = zip(*(values.split(self.heads) for values in last))
-        return IntegerNetwork(
-            [stored(*each) for each in trunk], [stored(*each) for each in heads], self.recipe.unshuffle
-        )
+        return IntegerNetwork(list(map(stored, trunk)), list(map(stored, heads)), self.recipe.unshuffle)
 
     @torch.no_grad()
-    def adopt(self, network: IntegerNetwork) -> None:
-        """Start from a trained network. Its heads are taken only if they give the same scales."""
+    def load_weights(self, network: IntegerNetwork) -> None:
+        """Initialise from a trained network of the same shape. Its heads are used only if the scales match too."""
         if [conv.weights.shape for conv in network.trunk] != [kernel.shape for kernel in self.kernels[:-1]]:
             raise Refused(f"{self.recipe.init} has another shape: leave out --width, --depth, --window and --unshuffle")
-        self.peaks.fill_(ADOPTED_PEAK)
+        self.peaks.fill_(INITIAL_PEAK)
         units = self._units()
         for index, convs in enumerate([*([conv] for conv in network.trunk), network.heads]):
             weights = np.concatenate([(conv.weights.T * conv.multipliers).T for conv in convs])
@@ -164,13 +171,13 @@ class Network(nn.Module):
                 self.kernels[index].copy_(kernel * CONTRAST)
 
 
-def _first_steps(kernel: Tensor, colours: int) -> Tensor:
-    """One tap of each colour absorbs the rounding of the others, each of which can move it by a half."""
+def _first_layer_steps(kernel: Tensor, colours: int) -> Tensor:
+    """The weight step for each output, with room in int8 for one tap to absorb up to 0.5 from each of the others."""
     return kernel.abs().amax((1, 2, 3)).clamp(min=1e-12) / (127 - kernel[0].numel() // colours // 2)
 
 
 def _safe_steps(kernel: Tensor) -> Tensor:
-    """For each output, the finest weight step, to within 1%, at which the rounded weights keep to both limits."""
+    """The smallest weight step for each output, to within 1%, at which the rounded weights pass `int8.is_safe`."""
     pairs = kernel.abs().reshape(len(kernel), kernel.shape[1] // 2, -1)
     finest = torch.maximum(pairs.amax((1, 2)) / int8.WEIGHT_LIMIT, pairs.sum(2).amax(1) / int8.PAIR_LIMIT)
     candidates = finest.clamp(min=1e-6) * torch.linspace(1, 1.04, 5, device=kernel.device)[:, None]

@@ -1,4 +1,4 @@
-"""Training pairs from pictures and videos, and random patches of them."""
+"""Makes pairs of low- and high-resolution pictures from the training material, and samples patches from them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,39 +14,42 @@ from upreel.errors import Refused
 from upreel.jobs.upscaler import Upscaler
 from upreel.media.frames import planes_of
 from upreel.training import motion
-from upreel.training.degrade import Damage, clip_of, degraded
+from upreel.training.degrade import Damage, degraded, to_frames
 from upreel.training.recipe import Recipe
 
 CLIP_FRAMES = 6
-FLAT = 2.0  # mean step between neighbours, in 8-bit levels, below which a patch is mostly passed over
-VIDEO_STRIDE, VIDEO_SHOTS = 24, 100
-LARGEST_SIDE = 768  # of the crop that one pair is made from
-TAUGHT_SIDE = 144  # of a small picture that a teacher enlarges
-UNDAMAGED_SHARE = {False: 0.35, True: 0.08}  # by whether the rest is worn
+FLAT_GRADIENT = 2.0  # a patch is flat if neighbouring pixels differ by less than this on average, in 8-bit levels
+FLAT_KEPT_SHARE = 0.15
+VIDEO_STRIDE, VIDEO_SHOTS = 24, 100  # frames from one shot of a video to the next, and the most shots from one video
+MAX_CROP_SIDE = 768  # of the high-resolution crop that one pair is made from
+TEACHER_INPUT_SIDE = 144
+UNDAMAGED_SHARE = {False: 0.35, True: 0.08}  # keyed by --worn
 GREY_SHARE = 0.12
 MISSED_CUT_SHARE = 0.03
 
-Observer = Callable[[str, int, int], object]  # what is being done, how much is done, and of how much
+Observer = Callable[[str, int, int], object]  # a progress callback: label, done, total
 
 
 @dataclass(frozen=True)
 class Pair:
     small: NDArray[np.uint8]  # [plane, y, x]: the luma of each frame in the window, or one frame's Y, U and V
-    large: Sequence[NDArray[np.uint8]]  # the planes to be made from them
+    large: Sequence[NDArray[np.uint8]]  # the target for each output plane, as [y, x]; a batch adds a first axis to both
 
-    def part(self, rows: slice, columns: slice) -> "Pair":
+    def crop(self, rows: slice, columns: slice) -> "Pair":
+        """The same area of input and targets. The slices are in the input's pixels."""
+
         def cut(planes: NDArray) -> NDArray:
             scale = planes.shape[-1] // self.small.shape[-1]
             return planes[..., rows.start * scale : rows.stop * scale, columns.start * scale : columns.stop * scale]
 
         return Pair(cut(self.small), [cut(plane) for plane in self.large])
 
-    def inside(self, margin: int) -> "Pair":
-        return self.part(*(slice(margin, side - margin) for side in self.small.shape[1:]))
+    def without_border(self, margin: int) -> "Pair":
+        return self.crop(*(slice(margin, side - margin) for side in self.small.shape[1:]))
 
 
-def shots_in(material: Sequence[Path], smallest: int) -> Iterator[list[av.VideoFrame]]:
-    """Every picture alone, and a spread of short runs from every video. Other files are passed over."""
+def read_shots(material: Sequence[Path], min_side: int) -> Iterator[list[av.VideoFrame]]:
+    """Yield each picture as one frame, and runs of `CLIP_FRAMES` frames from each video. Other files are skipped."""
     files = (path for each in material for path in (each, *sorted(each.rglob("*"))))
     for path in (path for path in files if path.is_file() and path.suffix != ".txt"):
         try:
@@ -54,7 +57,7 @@ def shots_in(material: Sequence[Path], smallest: int) -> Iterator[list[av.VideoF
                 frames = container.decode(video=0) if container.streams.video else iter(())
                 for _ in range(VIDEO_SHOTS):
                     shot = list(islice(frames, VIDEO_STRIDE))[:CLIP_FRAMES]
-                    if shot and min(shot[0].width, shot[0].height) >= smallest:
+                    if shot and min(shot[0].width, shot[0].height) >= min_side:
                         yield shot if len(shot) == CLIP_FRAMES else shot[:1]
         except av.FFmpegError:
             continue
@@ -65,26 +68,26 @@ class _PairMaker:
         self.recipe, self.rng = recipe, np.random.default_rng(recipe.seed)
         self.teacher = recipe.teacher and Upscaler(recipe.teacher, scale=recipe.scale, strength=recipe.strength)
         self.colours = 3 if self.teacher else recipe.colours
-        least = max(TAUGHT_SIDE, recipe.patch) + 4 if self.teacher else (recipe.patch + 4) * recipe.scale
-        self.smallest = least + 2 * motion.MARGIN
+        side = max(TEACHER_INPUT_SIDE, recipe.patch) + 4 if self.teacher else (recipe.patch + 4) * recipe.scale
+        self.min_side = side + 2 * motion.MARGIN
 
-    def _varied(self, shot: Sequence[av.VideoFrame]) -> list[NDArray[np.uint8]]:
-        """At a random size and turn. Resizing also blurs the marks of the material's own compression.
+    def _augmented(self, shot: Sequence[av.VideoFrame]) -> list[NDArray[np.uint8]]:
+        """The shot as `[plane, y, x]` pictures, randomly resized, cropped, rotated and sometimes made grey.
 
-        Half are enlarged, as a camera's frames are softer than photographs that were shrunk for a screen.
+        Resizing also blurs the material's own compression artefacts. Half of the shots are upscaled, because a camera's
+        frames are softer than photographs that were downscaled for a screen.
         """
         rng, first = self.rng, shot[0]
         zoom = rng.choice([rng.uniform(0.55, 1), rng.uniform(1, 1.5)])
-        zoom = max(zoom, (self.smallest + 1) / min(first.width, first.height))
-        width, height = (int(side * zoom) for side in (first.width, first.height))
-        top, left = (rng.integers(max(1, side - LARGEST_SIDE)) for side in (height, width))
-        turns, is_grey, pictures = int(rng.integers(4)), rng.random() < GREY_SHARE, []
-        for frame in shot:
-            resized = frame.reformat(width, height, "yuv444p", interpolation="LANCZOS", dst_color_range="MPEG")
-            planes = np.stack(planes_of(resized))[: self.colours, top : top + LARGEST_SIDE, left : left + LARGEST_SIDE]
-            planes[1 : 3 * is_grey] = 128
-            pictures.append(np.rot90(planes, turns, (1, 2)))
-        return pictures
+        zoom = max(zoom, (self.min_side + 1) / min(first.width, first.height))
+        width, height = int(first.width * zoom), int(first.height * zoom)
+        top, left = (rng.integers(max(1, side - MAX_CROP_SIDE)) for side in (height, width))
+        quarter_turns = int(rng.integers(4))
+        resized = [f.reformat(width, height, "yuv444p", interpolation="LANCZOS", dst_color_range="MPEG") for f in shot]
+        clip = np.array([planes_of(frame)[: self.colours] for frame in resized])  # [frame, plane, y, x]
+        if rng.random() < GREY_SHARE:
+            clip[:, 1:] = 128
+        return list(np.rot90(clip[..., top : top + MAX_CROP_SIDE, left : left + MAX_CROP_SIDE], quarter_turns, (2, 3)))
 
     def _damage(self) -> Damage:
         if self.recipe.clean:
@@ -95,23 +98,28 @@ class _PairMaker:
         return "worn" if self.recipe.worn else "compressed"
 
     def pair(self, shot: Sequence[av.VideoFrame]) -> Pair:
-        recipe, rng, damage, large = self.recipe, self.rng, self._damage(), self._varied(shot)
+        """One random pair from a shot. A short clip is degraded, and one frame of it is chosen as the target."""
+        recipe, rng = self.recipe, self.rng
+        damage = self._damage()
+        large = self._augmented(shot)
         count = CLIP_FRAMES if damage in ("compressed", "worn") else recipe.window
         chosen = int(rng.integers(count)) if count == CLIP_FRAMES else count // 2
-        if len(large) == 1:
-            large = (motion.animated if recipe.window > 1 else motion.panned)(large[0], count, chosen, rng)
+        if len(large) == 1 and recipe.window > 1:
+            large = motion.animated(large[0], count, chosen, rng)
+        elif len(large) == 1:
+            large = motion.moving_crops(large[0], count, chosen, rng, subpixel=False)
         height, width = (side // (4 * recipe.scale) * 4 for side in large[0].shape[1:])
         ratio: float = recipe.scale
-        if self.teacher:  # which needs no truth, so the small picture can have any fineness
-            height = width = max(TAUGHT_SIDE, recipe.patch + -recipe.patch % 4)
+        if self.teacher:  # the target comes from the teacher, so the input can be downscaled by any ratio
+            height = width = max(TEACHER_INPUT_SIDE, recipe.patch + -recipe.patch % 4)
             ratio = rng.uniform(1, min(min(large[0].shape[1:]) / height, 3))
         large = [planes[:, : int(height * ratio), : int(width * ratio)] for planes in large[:count]]
         small = degraded(large, (height, width), rng, damage=damage)
-        truth = planes_of(self.teacher(clip_of([small[chosen]])[0])) if self.teacher else large[chosen]
-        # Like the engine at a cut, a clip's ends repeat. A cut can also be missed.
+        truth = planes_of(self.teacher(to_frames([small[chosen]])[0])) if self.teacher else large[chosen]
+        # The clip's first and last frames repeat, as they do at a scene cut when upscaling.
         window = [small[min(max(chosen + step - recipe.window // 2, 0), count - 1)] for step in range(recipe.window)]
         if recipe.window > 1 and rng.random() < MISSED_CUT_SHARE:
-            window[rng.choice([0, -1])] = window[0][:, ::-1, ::-1]
+            window[rng.choice([0, -1])] = window[0][:, ::-1, ::-1]  # an unrelated frame, as if a cut went undetected
         planes = [
             np.array(Image.fromarray(plane).resize((width * scale, height * scale), Image.Resampling.LANCZOS))
             for plane, scale in zip(truth, recipe.scales)
@@ -120,33 +128,34 @@ class _PairMaker:
 
 
 def make_pairs(material: Sequence[Path], recipe: Recipe, observe: Observer) -> tuple[list[Pair], list[Pair]]:
-    """About as many pairs as the recipe asks for, and pairs from one shot in 25, held out for validation."""
+    """Returns about `recipe.pairs` training pairs, and validation pairs from one shot in 25, which is held out."""
     maker = _PairMaker(recipe)
-    total = sum(1 for _ in shots_in(material, maker.smallest))
+    total = sum(1 for _ in read_shots(material, maker.min_side))
     if total < 2:
-        raise Refused(f"there are {total} pictures of at least {maker.smallest} px a side; training needs two or more")
+        raise Refused(f"there are {total} pictures of at least {maker.min_side} px a side; training needs two or more")
     training: list[Pair] = []
     held_out: list[Pair] = []
-    for index, shot in enumerate(shots_in(material, maker.smallest)):
-        is_held_out = index % 25 == 1
-        count = 3 if is_held_out else -(-recipe.pairs // total)
-        (held_out if is_held_out else training).extend(maker.pair(shot) for _ in range(count))
+    for index, shot in enumerate(read_shots(material, maker.min_side)):
+        if index % 25 == 1:
+            held_out += [maker.pair(shot) for _ in range(3)]
+        else:
+            training += [maker.pair(shot) for _ in range(-(-recipe.pairs // total))]
         observe("making pairs", index + 1, total)
     return training, held_out
 
 
-def patches(pairs: Sequence[Pair], recipe: Recipe, count: int, rng: np.random.Generator) -> Pair:
-    """A batch of patches along a new first axis, flipped at random, detailed ones preferred."""
+def random_patches(pairs: Sequence[Pair], recipe: Recipe, count: int, rng: np.random.Generator) -> Pair:
+    """A batch of `count` patches, `recipe.patch` input pixels a side, randomly flipped. Most flat ones are skipped."""
     batch: list[list[NDArray]] = []
     while len(batch) < count:
         pair = pairs[int(rng.integers(len(pairs)))]
         corner = [rng.integers(side - recipe.patch + 1) for side in pair.small.shape[1:]]
-        patch = pair.part(*(slice(start, start + recipe.patch) for start in corner))
-        parts = [patch.small, *patch.large]
-        if abs(np.diff(parts[0][recipe.window // 2].astype(np.int16))).mean() < FLAT and rng.random() > 0.15:
+        patch = pair.crop(*(slice(start, start + recipe.patch) for start in corner))
+        gradient = abs(np.diff(patch.small[recipe.window // 2].astype(np.int16))).mean()
+        if gradient < FLAT_GRADIENT and rng.random() > FLAT_KEPT_SHARE:
             continue
-        rows, columns, time = rng.choice([1, -1], 3)
-        parts[0] = parts[0][::time] if recipe.window > 1 else parts[0]
-        batch.append([part[..., ::rows, ::columns] for part in parts])
+        row_step, column_step, time_step = rng.choice([1, -1], 3)
+        small = patch.small[::time_step] if recipe.window > 1 else patch.small
+        batch.append([planes[..., ::row_step, ::column_step] for planes in (small, *patch.large)])
     small, *large = map(np.stack, zip(*batch))
     return Pair(small, large)

@@ -1,4 +1,4 @@
-"""What a training run is asked to do."""
+"""The options of a training run."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 from upreel.errors import Refused
 from upreel.options import Option, check, choice, switch
 
-PATCH_CORE = 48  # source pixels a side that a patch is scored on
+PATCH_CORE = 48  # the side, in source pixels, of the part of a patch that the loss covers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,17 +48,20 @@ class Recipe:
 
     @property
     def colours(self) -> int:
+        """The planes of one frame that the network reads and makes."""
         return 3 if self.chroma else 1
 
     @property
     def scales(self) -> list[int]:
-        """Of each plane. Chroma is given to the network at luma's size, and video keeps half as much of it."""
+        """Each plane's upscaling factor. Chroma enters at luma's size and leaves subsampled, so it needs half."""
         return [self.scale, *[-(-self.scale // 2)] * (self.colours - 1)]
 
     @property
     def halo(self) -> int:
+        """The receptive radius in source pixels."""
         return (self.depth + 2) * self.unshuffle
 
     @property
     def patch(self) -> int:
+        """The side of a training patch in source pixels."""
         return PATCH_CORE + 2 * self.halo
