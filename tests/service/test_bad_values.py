@@ -125,10 +125,14 @@ def test_infinity_in_an_earlier_queue_is_shown_as_null_and_fails_only_its_job():
         assert reply(service, "GET", "/v1/jobs")[1]["jobs"][0]["options"] == {"chunk_seconds": None}
 
 
+def test_a_wrong_method_is_told_all_the_right_ones(service):
+    assert reply(service, "PUT", "/v1/jobs/1") == (405, {"detail": "PUT cannot be used here: use GET, DELETE"})
+
+
 def test_schemathesis_finds_nothing(service):
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{service.server}/openapi.json"]
     command += ["--header", f"Authorization: Bearer {TOKEN}", "--seed=1", "--max-examples=5", "--phases=fuzzing"]
-    # A request that fits the schema is still refused when its input does not exist.
-    command += ["--checks=all", "--exclude-checks=positive_data_acceptance", "--suppress-health-check=all"]
+    # A request that fits the schema is still refused if its input does not exist, and DELETE only cancels.
+    command += ["--exclude-checks=positive_data_acceptance,use_after_free", "--suppress-health-check=all"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

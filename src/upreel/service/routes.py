@@ -11,6 +11,7 @@ from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.routing import compile_path
 
 from upreel.errors import Refused
 from upreel.service.guard import Forbidden, Guard
@@ -54,6 +55,14 @@ def new_app(scheduler: Scheduler, guard: Guard) -> FastAPI:
         return Json(
             {"detail": "; ".join(f"{' '.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())}, 400
         )
+
+    @app.exception_handler(405)
+    def wrong_method(request: Request, _: Exception) -> Json:
+        """Starlette's own `Allow` header names the methods of only the first route with this path."""
+        paths = app.openapi()["paths"]
+        methods = next((paths[each] for each in paths if compile_path(each)[0].match(request.scope["path"])), ["get"])
+        allowed = ", ".join(methods).upper()
+        return Json({"detail": f"{request.method} cannot be used here: use {allowed}"}, 405, {"Allow": allowed})
 
     @app.get("/healthz")
     async def health() -> Json:
