@@ -236,9 +236,10 @@ class _GroupRig(Rig):
                 )
             cores = 1 if self.backend.is_on_gpu else self.cores
             transfers = [cores * size / min(speeds) for size in crossing_bytes(program, self.backend)]
-            head = self.codec_seconds * self.layout.lanes * (not lane and not self.backend.is_on_gpu)
+            head = 0 if lane or self.backend.is_on_gpu else self.codec_seconds * self.layout.lanes
             route = replace(route, cuts=best_split(program.cuts, seconds, transfers, head).cuts)
         number = next(leader.numbers)
-        ray.get([each.prepare.remote(number, route) for each in members[not lane :]])
+        others = members if lane else members[1:]  # the leader runs the first lane's first stage itself
+        ray.get([each.prepare.remote(number, route) for each in others])
         station = Station(route, 0, self.cores)
         return Lane(number, station, leader.ends.get(lane), runs_first_stage=not lane)

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from upreel.files import appearing
 
 MOST_BYTES = 1 << 16
-OPEN = ("/healthz", "/", "/docs", "/openapi.json")  # with /static, these hold nothing about any job
+PUBLIC_PATHS = ("/healthz", "/", "/docs", "/openapi.json")  # with /static, these hold nothing about any job
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'; form-action 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -26,7 +26,7 @@ def _digest(token: bytes) -> str:
 
 
 def token_digest(state: Path, *, renews: bool) -> tuple[str, str | None]:
-    """What a token must hash to, and the token itself if it has just been made. Only the hash is ever kept."""
+    """Returns the token's hash, and the token itself if it has just been generated. Only the hash is stored."""
     if token := os.environ.get("UPREEL_TOKEN", "").strip():
         return _digest(os.fsencode(token)), None
     if (path := state / "token.sha256").exists() and not renews:
@@ -37,17 +37,17 @@ def token_digest(state: Path, *, renews: bool) -> tuple[str, str | None]:
     return path.read_text(), token
 
 
-class Gatekeeper:
+class AccessMiddleware:
     """Runs before any route, so that nothing is read from a caller who has no token."""
 
     def __init__(self, app: ASGIApp, digest: str) -> None:
         self.app, self.digest = app, digest
 
-    def _objection(self, scope: Scope) -> JSONResponse | None:
+    def _rejection(self, scope: Scope) -> JSONResponse | None:
         headers = Headers(scope=scope)
         scheme, _, token = headers.get("authorization", "").partition(" ")
         is_known = scheme.lower() == "bearer" and hmac.compare_digest(_digest(token.encode("latin-1")), self.digest)
-        if not (is_known or scope["path"] in OPEN or scope["path"].startswith("/static/")):
+        if not (is_known or scope["path"] in PUBLIC_PATHS or scope["path"].startswith("/static/")):
             detail = "give the service's token, as Authorization: Bearer TOKEN"
             return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
         if "transfer-encoding" in headers:
@@ -62,4 +62,4 @@ class Gatekeeper:
                 MutableHeaders(scope=message).update(HEADERS)
             await send(message)
 
-        await (self._objection(scope) or self.app)(scope, receive, send_with_headers)
+        await (self._rejection(scope) or self.app)(scope, receive, send_with_headers)

@@ -28,7 +28,7 @@ class Capacity:
         return self.config.max_devices or sum(node.gpus if self.counts_gpus else node.cores for node in self.nodes)
 
     def joules(self) -> float | None:
-        """A cluster's are used on other machines."""
+        """The energy used since the last call. It is unknown on a cluster, whose work is done on other machines."""
         return None if self.config.cluster else self.sensors.joules()
 
     def request(self, streams: Sequence[int], jobs: Sequence[int], queued: int, *, is_first: bool = False) -> None:

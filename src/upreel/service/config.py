@@ -1,4 +1,4 @@
-"""What the operator tells the service."""
+"""The service's own options, which its operator sets."""
 
 import os
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from upreel.settings import CLUSTER, DEVICE, PROFILE, Settings
 
 OPERATOR_SETTINGS = ("device", "cluster", "cluster_wait")  # a request cannot choose these
 CLUSTER_SLOTS = 8
-GROWTH_SECONDS = 900  # that a job waits for a cluster that grows on request
+GROWTH_SECONDS = 900  # how long a job waits for an autoscaled cluster to grow
 
 
 @dataclass(frozen=True, kw_only=True)

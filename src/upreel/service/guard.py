@@ -35,7 +35,7 @@ class Guard:
         self.config, self.root, self.state = config, config.root_folder, config.state_folder
 
     def checked(self, kind: Kind, request: Mapping[str, Any]) -> dict[str, Any]:
-        """The request with any profile spelt out, so that editing the profile later changes no accepted job."""
+        """Returns the request with its profile expanded, so that editing the profile later changes no accepted job."""
         try:
             return self._checked(kind, dict(request))
         except (OSError, ValueError) as error:  # the system's own limits on names, which differ between disks

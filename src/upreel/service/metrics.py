@@ -1,4 +1,4 @@
-"""What Prometheus is told. Everything is read when it asks."""
+"""Prometheus metrics. Each is read at the time of the scrape."""
 
 from collections.abc import Iterator
 from typing import get_args
@@ -10,7 +10,7 @@ from upreel.service.scheduler import Scheduler
 from upreel.service.store import Kind, State
 from upreel.service.views import status_view
 
-OF_A_STREAM = (
+STREAM_COUNTERS = (
     "frames_dropped",
     "frames_unsent",
     "steps_down",
@@ -18,7 +18,7 @@ OF_A_STREAM = (
     "source_reconnects",
     "destination_reconnects",
 )
-OF_A_GPU = ("use_ratio", "memory_used_bytes", "memory_total_bytes", "temperature_celsius", "power_watts")
+GPU_GAUGES = ("use_ratio", "memory_used_bytes", "memory_total_bytes", "temperature_celsius", "power_watts")
 
 
 def _family(name: str, text: str, labels: str, samples: dict, kind: type = GaugeMetricFamily) -> Metric:
@@ -42,12 +42,15 @@ class Metrics(Collector):
         yield _family("queue_age_seconds", "How long the oldest of them has waited.", "", age)
         yield _family("frames", "Frames made.", "", {(): self.scheduler.frames}, CounterMetricFamily)
         yield _family("nodes", "Machines that can do work.", "", {(): len(status["nodes"])})
-        yield _family("devices_requested", "Of the cluster's autoscaler.", "", {(): status["devices_requested"]})
+        yield _family("devices_requested", "Devices asked of the autoscaler.", "", {(): status["devices_requested"]})
         running = {
             (each.job.kind, id): each.progress for id, each in list(self.scheduler.busy.items()) if each.progress
         }
         yield _family(
-            "fps", "Of each running job and stream.", "kind id", {key: each["fps"] for key, each in running.items()}
+            "fps",
+            "Frames a second of each running job and stream.",
+            "kind id",
+            {key: each["fps"] for key, each in running.items()},
         )
         busy = {(*key, stage): share for key, each in running.items() for stage, share in each["busy"].items()}
         yield _family("stage_busy_ratio", "The share of the time that a stage is at work.", "kind id stage", busy)
@@ -56,9 +59,9 @@ class Metrics(Collector):
         yield _family("live_delay_seconds", "From a frame received to its packet sent.", "id measure", delays)
         made = {(id, model): count for id, each in streams.items() for model, count in each["frames_by_model"].items()}
         yield _family("live_frames", "Frames that each model made.", "id model", made, CounterMetricFamily)
-        for name in OF_A_STREAM:
+        for name in STREAM_COUNTERS:
             samples = {(id,): each[name] for id, each in streams.items()}
             yield _family(f"live_{name}", f"A stream's {name.replace('_', ' ')}.", "id", samples, CounterMetricFamily)
-        for name in OF_A_GPU:
+        for name in GPU_GAUGES:
             samples = {(each["index"], each["name"]): each[name] for each in status["gpus"]}
             yield _family(f"gpu_{name}", "Of a GPU in the service's machine, by NVML.", "gpu name", samples)

@@ -10,7 +10,7 @@ from upreel.service.store import Job
 
 
 def stamp_of(path: Path) -> list[int]:
-    """What a rename keeps. An upload keeps only the size."""
+    """The size and the modification time, which survive a rename. Only the size survives an upload."""
     stat = path.stat()
     return [stat.st_size, *([stat.st_mtime_ns] if is_local(path) else [])]
 
@@ -19,7 +19,7 @@ def was_published(job: Job) -> bool:
     if not job.receipt:
         return False
     stamp, path = job.receipt["stamp"], path_of(job.receipt["report"]["output"])
-    if stamp is None:  # a sequence's receipt follows its last file
+    if stamp is None:  # a sequence's receipt is written after its last file is in place
         return True
     with suppress(OSError):
         found = stamp_of(path)

@@ -15,13 +15,14 @@ from starlette.routing import compile_path
 
 from upreel.errors import Refused
 from upreel.service.guard import Forbidden, Guard
+from upreel.service.messages import RunnerCommand
 from upreel.service.metrics import Metrics
+from upreel.service.runner_process import comparison_path
 from upreel.service.runners import Runner
 from upreel.service.scheduler import Scheduler
 from upreel.service.schemas import Submission, request_schema
 from upreel.service.store import Conflict, Full, Job, Key, Kind, State
 from upreel.service.views import job_view, status_view
-from upreel.service.work import Order, comparison_path
 from upreel.version import __version__
 
 STATIC = Path(__file__).with_name("static")
@@ -44,7 +45,7 @@ class Json(JSONResponse):
 def new_app(scheduler: Scheduler, guard: Guard) -> FastAPI:
     # FastAPI's own pages load their scripts from elsewhere.
     app = FastAPI(title="Upreel", version=__version__, docs_url=None, redoc_url=None, responses=REFUSAL)
-    private = [Depends(HTTPBearer(auto_error=False))]  # for the document; `Gatekeeper` enforces it
+    private = [Depends(HTTPBearer(auto_error=False))]  # for the document; `AccessMiddleware` enforces it
 
     @app.exception_handler(Refused)
     def refused(_: Request, error: Refused) -> Json:
@@ -141,11 +142,11 @@ def _router(kind: Kind, scheduler: Scheduler, guard: Guard) -> APIRouter:
         """A PNG of a busy part of one frame: Lanczos in its left half, and the job's model in its right."""
         with comparing:
             if not (path := comparison_path(guard.config, job := found(id))).exists():
-                (runner := Runner(guard.config)).begin(Order(job, "compare"))
-                word = runner.hear() if runner.pipe.poll(COMPARISON_SECONDS) else None
+                (runner := Runner(guard.config)).begin(RunnerCommand(job, "compare"))
+                event = runner.receive() if runner.pipe.poll(COMPARISON_SECONDS) else None
                 runner.kill()
-                if not word or word.kind == "failed":
-                    raise Refused(word.content if word else "the comparison took too long")
+                if not event or event.kind == "failed":
+                    raise Refused(event.content if event else "the comparison took too long")
         return FileResponse(path)
 
     if kind == "job":

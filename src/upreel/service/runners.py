@@ -1,4 +1,4 @@
-"""The processes that do the work, as the service sees them. Whatever crashes one takes only its job with it."""
+"""The service's handle on a runner: a process that does one job at a time, so that a crash fails only that job."""
 
 import multiprocessing
 import signal
@@ -9,10 +9,11 @@ from typing import Any
 import psutil
 
 from upreel.service.config import Config
+from upreel.service.messages import RunnerCommand, RunnerEvent
+from upreel.service.runner_process import run_commands
 from upreel.service.watchdog import Heartbeat, Watchdog
-from upreel.service.work import Order, Word, serve_orders
 
-MOST_ORDERS = 500  # after which a runner is replaced, in case a library leaks
+MOST_COMMANDS = 500  # after which a runner is replaced, in case a library leaks
 IDLE_NICENESS = 19
 EXIT_SECONDS = 5
 
@@ -20,27 +21,28 @@ EXIT_SECONDS = 5
 class Runner:
     def __init__(self, config: Config) -> None:
         context = multiprocessing.get_context("spawn")
-        self.pipe, theirs = context.Pipe()
-        self.allowance, (self._stop, self._stopping) = context.RawValue("i", 0), context.Pipe(duplex=False)
+        self.pipe, child_pipe = context.Pipe()
+        self.allowance = context.RawValue("i", 0)  # the devices that its job may take on a cluster
+        self._stop_reader, self._stop_writer = context.Pipe(duplex=False)
         self._heartbeat = Heartbeat(context.RawValue("I", 0), uses_ray=bool(config.cluster))
-        arguments = theirs, config, self.allowance, self._stop, self._heartbeat
-        self.process = context.Process(target=serve_orders, args=arguments)
+        arguments = child_pipe, config, self.allowance, self._stop_reader, self._heartbeat
+        self.process = context.Process(target=run_commands, args=arguments)
         self.process.start()
-        theirs.close()
-        self.orders, self.is_reusable, self.is_yielding = 0, True, False
+        child_pipe.close()
+        self.commands_run, self.is_reusable, self.has_low_priority = 0, True, False
 
-    def begin(self, order: Order) -> None:
-        self.order, self.job, self.is_large = order, order.job, bool(order.job.is_large)
+    def begin(self, command: RunnerCommand) -> None:
+        self.command, self.job, self.is_large = command, command.job, bool(command.job.is_large)
         self.progress: dict[str, Any] = {}
-        self.device_seconds, self.joules = order.job.device_seconds, order.job.joules
+        self.device_seconds, self.joules = command.job.device_seconds, command.job.joules
         self.deadline: float | None = None  # of a stream that has been asked to end
         self.watchdog, self.began = Watchdog(self.process.pid, self._heartbeat), time.monotonic()
-        self.orders += 1
-        self.is_reusable &= self.orders < MOST_ORDERS and order.job.kind == "job"
-        with suppress(OSError):  # its death is found when it is next listened to
-            self.pipe.send(order)
+        self.commands_run += 1
+        self.is_reusable &= self.commands_run < MOST_COMMANDS and command.job.kind == "job"
+        with suppress(OSError):  # if it has died, `receive` reports that
+            self.pipe.send(command)
 
-    def hear(self) -> Word:
+    def receive(self) -> RunnerEvent:
         try:
             return self.pipe.recv()
         except (EOFError, OSError):
@@ -48,15 +50,15 @@ class Runner:
             self.process.join(EXIT_SECONDS)
         code = self.process.exitcode or 0
         cause = signal.strsignal(-code) if code < 0 else f"status {code}"
-        return Word("failed", f"its process ended abruptly ({cause}): the file may be damaged, or memory short")
+        return RunnerEvent("failed", f"its process ended abruptly ({cause}): the file may be damaged, or memory short")
 
-    def ask_to_end(self, seconds: float) -> None:
+    def request_stop(self, seconds: float) -> None:
         self.deadline = time.monotonic() + seconds
-        self._stopping.send(True)
+        self._stop_writer.send(True)
 
-    def yield_processor(self) -> None:
-        """For good, as priority cannot be raised again. Linux keeps one for each thread."""
-        self.is_reusable, self.is_yielding = False, True
+    def lower_priority(self) -> None:
+        """The runner is not reused, as its priority cannot be raised again. Linux has a priority for each thread."""
+        self.is_reusable, self.has_low_priority = False, True
         with suppress(psutil.Error):
             process = psutil.Process(self.process.pid)
             for each in [thread.id for thread in process.threads()] if psutil.LINUX else [process.pid]:
@@ -67,5 +69,5 @@ class Runner:
         """Chunks are saved as they are made, so there is nothing to wait for."""
         self.process.kill()
         self.process.join(EXIT_SECONDS)  # one that is stuck in the kernel dies only when its I/O returns
-        for end in (self.pipe, self._stop, self._stopping):
+        for end in (self.pipe, self._stop_reader, self._stop_writer):
             end.close()

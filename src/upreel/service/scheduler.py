@@ -14,19 +14,19 @@ from typing import Any
 from upreel.service import shares
 from upreel.service.capacity import Capacity
 from upreel.service.config import Config
+from upreel.service.messages import RunnerCommand, RunnerEvent
 from upreel.service.receipts import discard_work, was_published
 from upreel.service.runners import Runner
 from upreel.service.store import Conflict, Kind, State, Store
-from upreel.service.work import Order, Word
 
-TICK_SECONDS, SAVING_SECONDS = 1, 5
-ENDING_SECONDS = 10  # for a stream to send what it holds
+TICK_SECONDS, SAVE_USAGE_SECONDS = 1, 5
+STREAM_STOP_SECONDS = 10  # for a stream to send what it holds
 MOST_STALLS = 3  # after which a job fails
 HEALTHY_STREAM_SECONDS = 3600  # a stream that has run this long starts its count of stalls again
 
 
 class Scheduler:
-    """Streams start at once. Files take the slots in order of priority, and displace large ones of a lower priority.
+    """Streams start at once. Files take the slots by priority, and displace large ones of a lower priority.
 
     While large jobs hold all the slots, one more runner goes through the queue for small ones.
     """
@@ -37,36 +37,36 @@ class Scheduler:
         self.frames = 0  # made since the service started
         self._idle: list[Runner] = []
         self._stalls = Counter[str]()  # by job
-        self._asked = SimpleQueue[tuple[Callable[[], Any], Future]]()
-        self._woken, self._waking = multiprocessing.Pipe(duplex=False)
-        self._is_awake, self._is_ending = threading.Lock(), False
+        self._requests = SimpleQueue[tuple[Callable[[], Any], Future]]()
+        self._wake_reader, self._wake_writer = multiprocessing.Pipe(duplex=False)
+        self._wake_pending, self._is_ending = threading.Lock(), False
         self._metered = self._saved = self._ticked = time.monotonic()
 
     def run(self) -> None:
         kind: Kind
         for kind in ("job", "stream"):
             for job in self.store.listed(kind, "running", -1):
-                self._settle(job.id, "queued")
+                self._record_state(job.id, "queued")
         try:
             while not self._is_ending:
                 self._dispatch()
-                self._listen()
+                self._handle_events()
                 self._tick()
         finally:
-            self._wind_down()
+            self._shut_down()
 
     def wake(self) -> None:
-        if self._is_awake.acquire(blocking=False):
-            self._waking.send(None)
+        if self._wake_pending.acquire(blocking=False):
+            self._wake_writer.send(None)
 
     def end(self) -> None:
         self._is_ending = True
         self.wake()
 
     def ask(self, action: Callable[..., Any], *arguments: Any) -> Any:
-        """From another thread, have this one do something."""
+        """Run a function on the scheduler's thread, and return its result. Call this from other threads."""
         future = Future[Any]()
-        self._asked.put((lambda: action(*arguments), future))
+        self._requests.put((lambda: action(*arguments), future))
         self.wake()
         return future.result(60)
 
@@ -74,12 +74,12 @@ class Scheduler:
         job, runner = self.store.get(id), self.busy.get(id)
         assert job
         if runner and job.kind == "stream":
-            runner.ask_to_end(ENDING_SECONDS)
+            runner.request_stop(STREAM_STOP_SECONDS)
             self.store.update(id, state="cancelled", finished=time.time())
         elif runner:
             self._stop(runner, "cancelled")
         elif job.state == "queued":
-            self._settle(id, "cancelled")
+            self._record_state(id, "cancelled")
         if discards:
             discard_work(job)
 
@@ -94,74 +94,74 @@ class Scheduler:
 
     def _dispatch(self) -> None:
         while len(self._running("stream")) < self.config.max_streams and (job := self.store.next("stream")):
-            self._begin(Order(job, "run"))
-        while order := self._next_order():
-            self._begin(order)
+            self._begin(RunnerCommand(job, "run"))
+        while command := self._next_command():
+            self._begin(command)
         for runner in self._running("job") if self._running("stream") else ():
-            if not runner.is_yielding:
-                runner.yield_processor()
+            if not runner.has_low_priority:
+                runner.lower_priority()
         if not self._idle and (not self.busy or any(each.progress for each in self.busy.values())):
-            self._idle.append(Runner(self.config))  # ahead of need, but not while it would slow a job's start
+            self._idle.append(Runner(self.config))  # a spare, unless starting it would slow a job's start
 
-    def _next_order(self) -> Order | None:
+    def _next_command(self) -> RunnerCommand | None:
         running = self._running("job")
-        slots = [each for each in running if each.order.purpose == "run"]
+        slots = [each for each in running if each.command.action == "run"]
         if not (job := self.store.next("job")):
             return None
         if len(slots) < self.config.job_slots:
-            return Order(job, "run")
+            return RunnerCommand(job, "run")
         large = [each for each in slots if each.is_large]
         lower = [each for each in large if each.job.priority < job.priority]
-        if lower and (job.is_large or len(large) < len(slots)):  # one of unknown size is first tried beside them
+        if lower and (job.is_large or len(large) < len(slots)):  # a job of unknown size first tries the small slot
             self._stop(min(lower, key=lambda each: (each.job.priority, -each.job.number)), "queued")
-            return Order(job, "run")
+            return RunnerCommand(job, "run")
         if len(large) == len(running) and (small := self.store.next("job", may_be_large=False)):
-            return Order(small, "run if small")
+            return RunnerCommand(small, "run if small")
         return None
 
-    def _begin(self, order: Order) -> None:
-        self._meter()
+    def _begin(self, command: RunnerCommand) -> None:
+        self._meter_usage()
         while self._idle and not self._idle[-1].process.is_alive():
             self._idle.pop().kill()
-        runner, job = self._idle.pop() if self._idle else Runner(self.config), order.job
+        runner, job = self._idle.pop() if self._idle else Runner(self.config), command.job
         self.store.update(job.id, state="running", started=job.started or time.time(), attempts=job.attempts + 1)
-        runner.begin(order)
+        runner.begin(command)
         self.busy[job.id] = runner
-        self._share_out()
+        self._allocate_devices()
 
-    def _listen(self) -> None:
+    def _handle_events(self) -> None:
         runners = {each.pipe: each for each in self.busy.values()}
-        for pipe in (ready := wait([self._woken, *runners], TICK_SECONDS)):
+        for pipe in (ready := wait([self._wake_reader, *runners], TICK_SECONDS)):
             if pipe in runners:
-                self._take(runners[pipe], runners[pipe].hear())
-        if self._woken in ready:
-            self._woken.recv()
-            self._is_awake.release()
-        while not self._asked.empty():
-            action, future = self._asked.get()
+                self._handle_event(runners[pipe], runners[pipe].receive())
+        if self._wake_reader in ready:
+            self._wake_reader.recv()
+            self._wake_pending.release()
+        while not self._requests.empty():
+            action, future = self._requests.get()
             try:
                 future.set_result(action())
             except Exception as error:
                 future.set_exception(error)
 
-    def _take(self, runner: Runner, word: Word) -> None:
+    def _handle_event(self, runner: Runner, event: RunnerEvent) -> None:
         job = runner.job
-        if word.kind in ("progress", "done") and word.content:
-            if job.kind == "stream" and not runner.progress:  # by which a restart knows that it had begun
-                self.store.update(job.id, report=word.content)
-            self.frames += max(word.content["frames"] - runner.progress.get("frames", 0), 0)
-            runner.progress = word.content
-        if word.kind == "planned":
-            runner.is_large = word.content["is_large"]
-            self.store.update(job.id, **word.content)
-        elif word.kind == "too large":
+        if event.kind in ("progress", "done") and event.content:
+            if job.kind == "stream" and not runner.progress:  # so that a restart knows that it had begun
+                self.store.update(job.id, report=event.content)
+            self.frames += max(event.content["frames"] - runner.progress.get("frames", 0), 0)
+            runner.progress = event.content
+        if event.kind == "planned":
+            runner.is_large = event.content["is_large"]
+            self.store.update(job.id, **event.content)
+        elif event.kind == "too large":
             self._release(runner, "queued", attempts=job.attempts, started=job.started)
-        elif word.kind != "progress" and runner.deadline:
+        elif event.kind != "progress" and runner.deadline:
             self._release(runner, "queued" if self._is_ending else "cancelled")
-        elif word.kind == "done":
-            self._release(runner, "done", report=word.content)
-        elif word.kind == "failed":
-            self._release(runner, "failed", error=word.content)
+        elif event.kind == "done":
+            self._release(runner, "done", report=event.content)
+        elif event.kind == "failed":
+            self._release(runner, "failed", error=event.content)
 
     def _stop(self, runner: Runner, state: State, **changes: Any) -> None:
         runner.is_reusable = False
@@ -185,16 +185,16 @@ class Scheduler:
             self._stop(runner, "failed", error=f"{reason}, and has now stalled {MOST_STALLS} times: {advice}")
 
     def _release(self, runner: Runner, state: State, **changes: Any) -> None:
-        self._meter()
+        self._meter_usage()
         if runner.is_reusable and len(self._idle) <= self.config.job_slots:
             self._idle.append(runner)
         else:
             runner.kill()
-        self._settle(runner.job.id, state, **_usage(runner) | changes)
+        self._record_state(runner.job.id, state, **_usage(runner) | changes)
         del self.busy[runner.job.id]
 
-    def _settle(self, id: str, state: State, **changes: Any) -> None:
-        """Whatever stopped a job, it is done if its output is in place."""
+    def _record_state(self, id: str, state: State, **changes: Any) -> None:
+        """Store a job's state once it stops running. Whatever stopped it, it is done if its output is in place."""
         job = self.store.get(id)
         assert job
         if job.state == "cancelled":
@@ -206,13 +206,13 @@ class Scheduler:
             del self._stalls[id]
         self.store.update(id, state=state, finished=None if state == "queued" else time.time(), receipt=None, **changes)
 
-    def _meter(self) -> None:
+    def _meter_usage(self) -> None:
         """On one machine, what runs together shares its devices and its energy evenly."""
         now, joules = time.monotonic(), self.capacity.joules()
         seconds, self._metered = now - self._metered, now
         for runner in self.busy.values():
             if self.config.cluster:
-                runner.device_seconds += seconds * _used(runner)
+                runner.device_seconds += seconds * _devices_used(runner)
             else:
                 runner.device_seconds += seconds * self.capacity.most / len(self.busy)
             if joules is not None:
@@ -222,46 +222,46 @@ class Scheduler:
         if (now := time.monotonic()) - self._ticked < TICK_SECONDS:
             return
         self._ticked = now
-        self._meter()
+        self._meter_usage()
         for runner in list(self.busy.values()):
             if runner.deadline and now > runner.deadline:
                 self._stop(runner, "queued" if self._is_ending else "cancelled")
                 continue
-            if now - self._saved > SAVING_SECONDS:
+            if now - self._saved > SAVE_USAGE_SECONDS:
                 self.store.update(runner.job.id, **_usage(runner))
             if not runner.deadline:
                 self._restart_if_stalled(runner)
-        self._saved = now if now - self._saved > SAVING_SECONDS else self._saved
-        self.capacity.request(*self._share_out(), self.store.count("job", "queued"))
+        self._saved = now if now - self._saved > SAVE_USAGE_SECONDS else self._saved
+        self.capacity.request(*self._allocate_devices(), self.store.count("job", "queued"))
 
-    def _share_out(self) -> tuple[list[int], list[int]]:
-        """Returns the devices that each stream and each job could use."""
-        streams, jobs = ([_wanted(each) for each in self._running(kind)] for kind in ("stream", "job"))
+    def _allocate_devices(self) -> tuple[list[int], list[int]]:
+        """Set each runner's allowance. Returns how many devices each stream, and each job, could use."""
+        streams, jobs = ([_devices_wanted(each) for each in self._running(kind)] for kind in ("stream", "job"))
         for runner, own in zip(self._running("stream"), streams):
             runner.allowance.value = max(self.capacity.most - sum(streams) + own, 1)
         for runner, share in zip(self._running("job"), shares.allowances(streams, jobs, self.capacity.most)):
             runner.allowance.value = share
         return streams, jobs
 
-    def _wind_down(self) -> None:
+    def _shut_down(self) -> None:
         for runner in self._running("job"):
             self._stop(runner, "queued")
         for runner in self._running("stream"):
-            runner.ask_to_end(ENDING_SECONDS)
+            runner.request_stop(STREAM_STOP_SECONDS)
         self._is_ending = True
         while self.busy:
-            self._listen()
+            self._handle_events()
             self._tick()
         for runner in self._idle:
             runner.kill()
 
 
-def _used(runner: Runner) -> float:
+def _devices_used(runner: Runner) -> float:
     return runner.progress["device_seconds"] / runner.progress["seconds"] if runner.progress.get("seconds") else 1
 
 
-def _wanted(runner: Runner) -> int:
-    return runner.progress.get("devices_wanted") or max(round(_used(runner)), 1)
+def _devices_wanted(runner: Runner) -> int:
+    return runner.progress.get("devices_wanted") or max(round(_devices_used(runner)), 1)
 
 
 def _usage(runner: Runner) -> dict[str, Any]:

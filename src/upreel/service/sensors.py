@@ -57,7 +57,7 @@ class Sensors:
         return counters
 
     def joules(self) -> float | None:
-        """Since the last call. A counter that has wrapped counts for nothing this time."""
+        """The energy used since the last call. A counter that has wrapped round is left out this time."""
         before, self._counters = self._counters, self._read_counters()
         used = [max(now - before[name], 0) for name, now in self._counters.items() if name in before]
         return sum(used) if used else None

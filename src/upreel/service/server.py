@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from upreel.cluster.connection import connected
 from upreel.errors import Refused
-from upreel.service.access import Gatekeeper, token_digest
+from upreel.service.access import AccessMiddleware, token_digest
 from upreel.service.capacity import Capacity
 from upreel.service.config import Config
 from upreel.service.guard import Guard
@@ -37,7 +37,7 @@ def serve(config: Config, say: Callable[[str], object]) -> None:
         scheduler, stop = Scheduler(config, store, capacity), threading.Event()
         watcher = Watcher(guard, scheduler) if config.watch else None
         digest, token = token_digest(config.state_folder, renews=config.new_token)
-        app = Gatekeeper(new_app(scheduler, guard), digest)
+        app = AccessMiddleware(new_app(scheduler, guard), digest)
         server = uvicorn.Server(
             uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=5)
         )

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 
 def demand(streams: Sequence[int], jobs: Sequence[int], queued: int, least: int, most: int) -> int:
-    """Each running stream and job gives what it could use. A queued one counts as one until it is planned."""
+    """The devices to ask for: what running streams and jobs could use, and one for each queued job."""
     return min(max(sum(streams) + sum(jobs) + queued, least), most)
 
 
 def allowances(streams: Sequence[int], jobs: Sequence[int], devices: int) -> list[int]:
-    """Streams come first. Jobs share the rest evenly, and what one cannot use goes to the others. Each has one."""
+    """Streams come first. Jobs share the rest evenly, and what one cannot use goes to the others. Each gets one
+    device at least.
+    """
     left, shares = devices - sum(streams), [1] * len(jobs)
     for rank, index in enumerate(sorted(range(len(jobs)), key=jobs.__getitem__)):
         even = left // (len(jobs) - rank)

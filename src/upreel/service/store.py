@@ -15,7 +15,7 @@ from upreel.errors import Refused
 Kind = Literal["job", "stream"]
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 
-# The database's `user_version` counts how many of these it has had. A released one is never edited.
+# The database's `user_version` is the number of these that have been applied. Never edit a released one.
 MIGRATIONS = (
     """
     CREATE TABLE jobs (
@@ -29,7 +29,7 @@ MIGRATIONS = (
     CREATE INDEX by_age ON jobs (kind, state, number);
     """,
 )
-AS_JSON = ("request", "output", "receipt", "report", "error")  # which also keeps names that are not valid UTF-8
+AS_JSON = ("request", "output", "receipt", "report", "error")  # JSON can hold names that are not valid UTF-8
 
 
 class Conflict(Refused):
@@ -108,7 +108,7 @@ class Store:
         return list(map(_job, self._run(f"SELECT * FROM jobs WHERE {clause}", *values)))
 
     def add(self, kind: Kind, request: dict[str, Any], priority: int, key: Key | None, limit: int) -> tuple[Job, bool]:
-        """Also says whether it is new. A key that was used before gives the job that it made."""
+        """Returns the job, and whether it is new. A key that was used before returns the earlier job."""
         with self._writing:
             if known := self.with_key(key):
                 return known, False
@@ -145,11 +145,13 @@ class Store:
         return self._jobs("key > ? AND key < ? ORDER BY number", f"{name} ", f"{name}!")
 
     def next(self, kind: Kind, *, may_be_large: bool = True) -> Job | None:
-        clause = "kind = ? AND state = 'queued'" + " AND is_large = 0" * (not may_be_large)
+        clause = "kind = ? AND state = 'queued'"
+        if not may_be_large:
+            clause += " AND is_large = 0"
         return next(iter(self._jobs(f"{clause} ORDER BY priority DESC, number LIMIT 1", kind)), None)
 
     def listed(self, kind: Kind, state: State | None, limit: int, offset: int = 0) -> list[Job]:
-        """Those that are queued come in their turn, and any others newest first."""
+        """Queued jobs are listed in the order that they will run, and any others newest first."""
         order = "priority DESC, number" if state == "queued" else "number DESC"
         clause = "kind = ? AND state = ?" if state else "+kind = ? AND ? IS NULL"
         return self._jobs(f"{clause} ORDER BY {order} LIMIT ? OFFSET ?", kind, state, limit, offset)

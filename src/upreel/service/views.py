@@ -1,4 +1,4 @@
-"""Jobs and the service's state, as its clients are shown them."""
+"""The JSON that the HTTP interface returns for a job and for the service's status."""
 
 from datetime import UTC, datetime
 from typing import Any, get_args
@@ -13,6 +13,8 @@ def job_view(job: Job, scheduler: Scheduler) -> dict[str, Any]:
     seconds, joules = (runner.device_seconds, runner.joules) if runner else (job.device_seconds, job.joules)
     times = {name: getattr(job, name) for name in ("submitted", "started", "finished")}
     options = dict(job.request)
+    if progress:
+        progress = progress | {"bottleneck": max(progress["busy"], key=progress["busy"].get)}
     return {
         "id": job.id,
         "state": job.state,
@@ -25,7 +27,7 @@ def job_view(job: Job, scheduler: Scheduler) -> dict[str, Any]:
             for name, time in times.items()
         },
         "attempts": job.attempts,
-        "progress": (progress and progress | {"bottleneck": max(progress["busy"], key=progress["busy"].get)}) or None,
+        "progress": progress or None,
         "report": None if progress else job.report,
         "error": job.error,
         "usage": {

@@ -1,4 +1,4 @@
-"""What happens inside a runner's process: one job or stream at a time, with word of it sent back."""
+"""What happens inside a runner's process: one job or stream at a time, with events sent back."""
 
 import multiprocessing
 import os
@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from upreel.cluster.connection import connected, machines_for
 from upreel.errors import as_upreel_error
@@ -32,24 +32,15 @@ from upreel.live.tally import LiveReport
 from upreel.media.location import CONFINED
 from upreel.service.config import Config
 from upreel.service.guard import Guard
+from upreel.service.messages import RunnerCommand, RunnerEvent
 from upreel.service.receipts import stamp_of
 from upreel.service.store import Job, Store
 from upreel.service.watchdog import Heartbeat, StopEvent
 from upreel.settings import Settings
 
-TELLING_SECONDS = 0.5
-RETURN_SECONDS = 10**8
+PROGRESS_SECONDS = 0.5
+UNLIMITED_SECONDS = 10**8
 SMALL_PIXELS, SMALL_MULTIPLY_ADDS = 8 * 10**9, 3 * 10**13  # about half a minute of video to 4K by `standard`
-
-
-class Order(NamedTuple):
-    job: Job
-    purpose: Literal["run", "run if small", "compare"]
-
-
-class Word(NamedTuple):
-    kind: Literal["planned", "progress", "done", "failed", "too large"]
-    content: Any = None
 
 
 class _TooLarge(Exception):
@@ -60,25 +51,25 @@ def comparison_path(config: Config, job: Job) -> Path:
     return config.state_folder / "comparisons" / f"{job.id}.png"
 
 
-def serve_orders(pipe: Connection, config: Config, allowance: Any, stop: Any, heartbeat: Heartbeat) -> None:
-    """`allowance` holds the devices that a job may take on a cluster, and `stop` ends a stream."""
+def run_commands(pipe: Connection, config: Config, allowance: Any, stop: Any, heartbeat: Heartbeat) -> None:
+    """A runner's main loop. `allowance` holds the devices that a job may take on a cluster; `stop` ends a stream."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the service decides what Ctrl-C does
-    threading.Thread(target=_end_with_the_service, daemon=True).start()
+    threading.Thread(target=_exit_with_service, daemon=True).start()
     threading.Thread(target=heartbeat.follow_network, daemon=True).start()
     os.environ[CONFINED] = "1"
     with ExitStack() as stack:
         worker = _Worker(pipe, config, allowance, stop, heartbeat, stack)
-        while order := pipe.recv():
+        while command := pipe.recv():
             try:
-                word = Word("done", worker.carry_out(order))
+                event = RunnerEvent("done", worker.execute(command))
             except _TooLarge:
-                word = Word("too large")
+                event = RunnerEvent("too large")
             except Exception as error:
-                word = Word("failed", str(as_upreel_error(error)))
-            worker.tell(word)
+                event = RunnerEvent("failed", str(as_upreel_error(error)))
+            worker.send(event)
 
 
-def _end_with_the_service() -> None:
+def _exit_with_service() -> None:
     parent = multiprocessing.parent_process()
     assert parent
     parent.join()
@@ -90,22 +81,22 @@ class _Worker(Milestones):
         self, pipe: Connection, config: Config, allowance: Any, stop: Any, heartbeat: Heartbeat, stack: ExitStack
     ) -> None:
         self.pipe, self.config, self.allowance, self.stop, self.stack = pipe, config, allowance, stop, stack
-        self.heartbeat, self._frames = heartbeat, 0
-        self.store, self._telling, self._told = Store(config.state_folder), threading.Lock(), 0.0
+        self.heartbeat, self._frames, self._ray_address = heartbeat, 0, ""
+        self.store, self._sending, self._progress_sent = Store(config.state_folder), threading.Lock(), 0.0
 
-    def tell(self, word: Word) -> None:
-        with self._telling:
-            self.pipe.send(word)
+    def send(self, event: RunnerEvent) -> None:
+        with self._sending:
+            self.pipe.send(event)
 
-    def carry_out(self, order: Order) -> dict[str, Any] | None:
-        self.order, job = order, order.job
+    def execute(self, command: RunnerCommand) -> dict[str, Any] | None:
+        self.command, job = command, command.job
         options = Guard(self.config).checked(job.kind, job.request)
         source, output = options.pop("input"), options.pop("output")
-        if order.purpose == "compare":
+        if command.action == "compare":
             self._compare(source, Settings.of(options))
             return None
-        if self.config.cluster and not hasattr(self, "address"):  # joined once, for all of this runner's jobs
-            self.address = self.stack.enter_context(connected(self.config.cluster))
+        if self.config.cluster and not self._ray_address:  # joined once, for all of this runner's jobs
+            self._ray_address = self.stack.enter_context(connected(self.config.cluster))
         options |= self.config.imposed
         if job.kind == "stream":
             return self._stream(source, output, options)
@@ -123,8 +114,8 @@ class _Worker(Milestones):
         settings, own = live_settings(options)
         stop = StopEvent(self.heartbeat)
         in_background(self.stop.poll, None).add_done_callback(lambda _: stop.set())
-        if self.order.job.report:  # it had begun, so its source being away now is only a drop
-            own = replace(own, append=True, wait=RETURN_SECONDS if own.give_up is None else own.give_up)
+        if self.command.job.report:  # it ran before, so a missing source counts as a dropped connection
+            own = replace(own, append=True, wait=UNLIMITED_SECONDS if own.give_up is None else own.give_up)
         session = Session(source, output, settings, own, stop)
         with self._machines(settings) as machines:
             report = session.run(Models(settings, machines), self._stream_progress)
@@ -132,7 +123,7 @@ class _Worker(Milestones):
 
     def _stream_progress(self, report: LiveReport) -> None:
         self._count_frames(report.frames)
-        self.tell(Word("progress", report.as_dict()))
+        self.send(RunnerEvent("progress", report.as_dict()))
 
     def _count_frames(self, frames: int) -> None:
         if frames != self._frames:
@@ -141,30 +132,30 @@ class _Worker(Milestones):
 
     def _compare(self, source: str, settings: Settings) -> None:
         settings = replace(settings, device="auto", cluster=None, workers=None, tiles=None, stages=None)
-        (path := comparison_path(self.config, self.order.job)).parent.mkdir(exist_ok=True)
+        (path := comparison_path(self.config, self.command.job)).parent.mkdir(exist_ok=True)
         with explained(), opened(source, settings) as video:
             draw_crops([make_plan(video, None, settings, Models(settings))], path, scenes=1)
 
     def planned(self, plan: Plan, destination: Destination, report: Callable[[], Report]) -> None:
         pixels, multiply_adds = plan.arithmetic
         is_large = pixels > SMALL_PIXELS or multiply_adds > SMALL_MULTIPLY_ADDS
-        self._report, self._told = report, time.monotonic()
+        self._report, self._progress_sent = report, time.monotonic()
         self._devices = plan.devices(len(plan.chunks))
-        self.tell(Word("planned", {"is_large": is_large, "output": str(destination)}))
-        if is_large and self.order.purpose == "run if small":
+        self.send(RunnerEvent("planned", {"is_large": is_large, "output": str(destination)}))
+        if is_large and self.command.action == "run if small":
             raise _TooLarge
 
     def _progress(self, done: int, total: int | None, saved: int) -> None:
         self._count_frames(done)
-        if time.monotonic() - self._told > TELLING_SECONDS:
-            self._told, report = time.monotonic(), self._report()
+        if time.monotonic() - self._progress_sent > PROGRESS_SECONDS:
+            self._progress_sent, report = time.monotonic(), self._report()
             fps, left = (done - saved) / report.seconds, max((total or 0) - done, 0)
             progress: dict[str, Any] = {"frames": done, "frames_in_all": total, "fps": round(fps, 2)}
             progress["seconds_left"] = round(left / fps, 1) if fps else None
             progress["devices_wanted"] = max(round(self._devices * left / (total or 1)), 1)
-            self.tell(Word("progress", report.as_dict() | progress))
+            self.send(RunnerEvent("progress", report.as_dict() | progress))
 
     def publishing(self, made: Path | None) -> None:
         self.store.update(
-            self.order.job.id, receipt={"stamp": made and stamp_of(made), "report": self._report().as_dict()}
+            self.command.job.id, receipt={"stamp": made and stamp_of(made), "report": self._report().as_dict()}
         )
