@@ -28,7 +28,7 @@ parser = argparse.ArgumentParser(
     formatter_class=argparse.RawDescriptionHelpFormatter,
 )
 parser.add_argument("names", nargs="*", metavar="NAME")
-parser.add_argument("--repeats", type=int, default=3, help="runs of each process, of which the middle one counts")
+parser.add_argument("--repeats", type=int, default=3, help="runs of each process, of which the median counts")
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(BENCHMARKS):
     parser.error(f"no benchmark is called {', '.join(unknown)}")

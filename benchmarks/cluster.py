@@ -1,4 +1,4 @@
-"""One job on a real Ray whose two nodes are each kept to one core of this machine."""
+"""One job on a real Ray whose two nodes are each pinned to one core of this machine."""
 
 import os
 import shutil
@@ -43,7 +43,7 @@ def _processor_seconds(cluster: Any) -> list[float]:
 
 
 def _warm(cluster: Any, clip: Path, seconds: float, **options: Any) -> tuple[float, list[float], int]:
-    """A job on workers that are already up: its seconds, each member's processor seconds, and the bytes sent."""
+    """Run a job on workers that have already started. Returns its seconds, each one's CPU seconds, and bytes sent."""
     settings = Settings(**options, cluster=cluster.address, overwrite=True, scale=2, chunk_seconds=seconds)
     with machines_for(settings) as machines:
         models, output = Models(settings, machines), Destination(scratch("out.mkv"))
@@ -58,7 +58,7 @@ def _against_the_plan(name: str, arguments: list[object]) -> float:
     predicted = report_of([*UPREEL, "plan", *arguments])["predicted"]["seconds"]
     seconds = run([*UPREEL, "upscale", *arguments, "-o", scratch("out.mp4"), "--overwrite"]).seconds
     figure(
-        f"  {name}: the error of {predicted:g} s predicted, {seconds:.1f} s taken",
+        f"  {name}: error ({predicted:g} s predicted, {seconds:.1f} s taken)",
         100 * abs(predicted / seconds - 1),
         "%",
         most=20,
@@ -67,7 +67,7 @@ def _against_the_plan(name: str, arguments: list[object]) -> float:
 
 
 def layouts(_: int) -> None:
-    """Two one-core workers against one."""
+    """The speed-up of two one-core Ray workers over one, in each layout."""
     model = material(COMPACT)
     with two_nodes() as cluster:
         for height, frames in {270: 120, 540: 64, 1080: 16}.items():
@@ -78,15 +78,15 @@ def layouts(_: int) -> None:
                 figure(f"Compact, {height}p: {name}", frames / seconds[name], "fps")
                 if name in TARGETS:
                     figure("  against one worker", seconds["one worker"] / seconds[name], "x", least=TARGETS[name])
-            figure("  the stages' difference in processor time", 100 * (max(used) / min(used) - 1), "%", most=10)
+            figure("  difference in CPU time between the stages", 100 * (max(used) / min(used) - 1), "%", most=10)
         longer = live_action(540, 600)
         *_, sent = _warm(cluster, longer, 10, workers=2, no_shared_storage=True, crf=10)
         carried = longer.stat().st_size + scratch("out.mkv").stat().st_size
-        figure("with no shared storage: bytes sent, over source and output", sent / carried, "x", most=1.2)
+        figure("no shared storage: bytes sent / size of source and output", sent / carried, "x", most=1.2)
 
 
 def planner(_: int) -> None:
-    """Its predictions of whole commands, and its choice against the layouts tried."""
+    """The planner's predicted times against measured ones, and its chosen layout against the others."""
     jobs = {"Compact": [live_action(270, 120), "--model", material(COMPACT)], "standard": [live_action(540, 600)]}
     with two_nodes() as cluster:
         for label, job in jobs.items():
@@ -99,14 +99,14 @@ def planner(_: int) -> None:
                 )
                 for name, each in list(LAYOUTS.items())[1:]
             ]
-            chosen = _against_the_plan(f"{label}, its own choice", job)
+            chosen = _against_the_plan(f"{label}, the planner's choice", job)
             figure(
                 f"{label}: the planner's choice, slower than the best by", 100 * (chosen / min(tried) - 1), "%", most=10
             )
 
 
 def scale(_: int) -> None:
-    """The coordinator at 10,000 chunks of one tiny frame, and the join of 4K ProRes."""
+    """The driver's overhead with 10,000 tiny chunks, and the speed of joining 4K ProRes."""
     tiny = made("tiny.mkv", "-f", "lavfi", "-i", "testsrc2=s=32x32:r=25:d=400", "-c:v", "mjpeg")
     with two_nodes() as cluster:
         settings = Settings(
@@ -116,8 +116,8 @@ def scale(_: int) -> None:
             models, began = Models(settings, machines), time.process_time()
             report = run_job(str(tiny), Destination(scratch("out.mkv")), settings, models, lambda *_: None)
             own = (time.process_time() - began) / report.chunks
-    figure(f"the driver's processor time for each of {report.chunks} chunks", 1000 * own, "ms", most=5)
-    figure("  the whole job's time for each, with the workers' own", 1000 * report.seconds / report.chunks, "ms")
+    figure(f"the driver's CPU time for each of {report.chunks} chunks", 1000 * own, "ms", most=5)
+    figure("  elapsed time per chunk, workers included", 1000 * report.seconds / report.chunks, "ms")
     settings, output = Settings(codec="prores", model="fast", chunk_seconds=1, overwrite=True), scratch("joined.mov")
     clip = made("grain.mp4", "-i", live_action(1080, 150), "-vf", "noise=alls=9:allf=t", "-preset", "ultrafast")
     with opened(str(clip), settings) as source:
@@ -144,7 +144,7 @@ def _seconds(work: Any) -> float:
 
 
 def memory(_: int) -> None:
-    """One frame of 4K to 8K by a graph runtime, which holds whole layers."""
+    """Peak memory for one frame of 4K to 8K on OpenVINO, whole and in tiles."""
     model = material("data/models/2x_AnimeJaNai_HD_V3_SuperUltraCompact.onnx")
     job = [
         *UPREEL,
@@ -165,5 +165,5 @@ def memory(_: int) -> None:
     )
     figure("whole", whole, "MB")
     figure("in 2x2 tiles", tiled, "MB")
-    figure("  above a tiny job's memory, tiles against whole", (tiled - small) / (whole - small), "x", most=0.35)
+    figure("  tiles / whole, after subtracting a tiny job's memory", (tiled - small) / (whole - small), "x", most=0.35)
     figure("with --max-memory 800M", run([*job, "--model", model, "--max-memory", "800M"]).megabytes, "MB", most=800)

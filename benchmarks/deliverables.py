@@ -1,10 +1,10 @@
-"""What each option for deliverables adds to a job with the same encoder."""
+"""The time that each delivery option adds to a job with the same encoder."""
 
 from benchmarks.harness import UPREEL, figure, live_action, made, medians, scratch
 
 
 def deliverables(repeats: int) -> None:
-    """Five seconds of 1440x1080 to 4K."""
+    """The time that each delivery option adds to five seconds of 1440x1080 to 4K."""
     sound = "-f", "lavfi", "-i", "sine=d=5:r=48000", "-c:a", "pcm_s24le"
     clip = made("narrow.mov", "-i", live_action(1080, 150), *sound, "-vf", "crop=1440:1080", "-preset", "veryfast")
     wide = made("wide.mov", "-i", clip, "-vf", "pad=1920:1080:240:0", "-preset", "veryfast", "-c:a", "copy")
@@ -12,7 +12,7 @@ def deliverables(repeats: int) -> None:
         [*UPREEL, "upscale", "-o", scratch("out.mov"), "--overwrite"],
         ["--codec", "h264", "--pix-fmt", "yuv420p10le"],
     )
-    cases = {  # each with the job that has the same output without the feature
+    cases = {  # a job with the option, and a baseline with the same output format
         "--fit pad": ([clip, "--fit", "pad"], [wide]),
         "--fit crop": ([wide, "--fit", "crop", "--to", "2880x2160"], [clip]),
         "--crop auto": ([wide, "--crop", "auto"], [clip]),

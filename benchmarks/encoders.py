@@ -20,14 +20,14 @@ CLIPS = ("man_dog_720p.mp4", "graffiti_1080p60.mp4", "flower_540p.mp4")
 FRAMES, SCORED_EVERY = 32, 8
 DECODERS = {"h264": "h264", "hevc": "hevc", "av1": "libdav1d"}
 SETTINGS = [
-    ("h264", "medium", "23"),  # the yardstick: x264's own defaults
+    ("h264", "medium", "23"),  # the baseline: x264's own defaults
     ("h264", "veryfast", "21"),
     ("h264", "superfast", "22"),
 ]
 
 
 def encoders(_: int) -> None:
-    """Each setting on three upscaled clips."""
+    """Speed, VMAF and size of each encoder setting, on three upscaled clips."""
     defaults = [(codec, CODECS[codec].defaults["preset"], CODECS[codec].defaults["crf"]) for codec in DECODERS]
     for name in CLIPS:
         with av.open(str(material("data/clips", name))) as container:

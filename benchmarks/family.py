@@ -1,4 +1,4 @@
-"""The built-in models beside Lanczos and community models, on moving pictures."""
+"""The built-in models compared with Lanczos and community models, on video."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,8 +30,8 @@ COMMUNITY = {
     "SuperUltraCompact": "2x_AnimeJaNai_HD_V3_SuperUltraCompact.onnx",
 }
 TEACHER = "xinntao_realesrV3_general_x4_fp16_op14.onnx"
-WORN = {"city_720x405.mpg": 3, "friday_480p_bw.mp4": 2, "tears_of_steel_800x332.webm": 2}  # with where to start
-REFERENCE_PEAK = 532  # GMAC/s of int8 on one core, at which `fast` is to reach 60 fps
+WORN = {"city_720x405.mpg": 3, "friday_480p_bw.mp4": 2, "tears_of_steel_800x332.webm": 2}  # start, in seconds
+REFERENCE_PEAK = 532  # GMAC/s of int8 on one core, at which `fast` should reach 60 fps
 
 Frames = Sequence[av.VideoFrame]
 
@@ -48,7 +48,7 @@ def _frames(path: Path, count: int | None = None) -> list[av.VideoFrame]:
 
 
 def _stream(frames: Iterable[av.VideoFrame], model: object, scale: int, **options: object) -> Iterator[av.VideoFrame]:
-    """No model is FFmpeg's Lanczos."""
+    """Upscale frames with a model, or with FFmpeg's Lanczos if `model` is None."""
     if model is None:
         scaler = VideoReformatter()
         return (scaler.reformat(it, it.width * scale, it.height * scale, interpolation="LANCZOS") for it in frames)
@@ -79,7 +79,7 @@ def _on_clips(model: object, crf: int) -> Marks:
 
 
 def _fps(frames: Frames, model: object, seconds: float = 2, scale: int = 2) -> float:
-    """In memory, chroma included, once the kernels are compiled."""
+    """Frames a second without decoding or encoding, chroma included, after the kernels are compiled."""
     stream = _stream(cycle(frames), model, scale)
     list(islice(stream, 2 * usable_cores()))
     began, count = time.perf_counter(), 0
@@ -115,13 +115,13 @@ def family(_: int) -> None:
 
 
 def temporal(_: int) -> None:
-    """`temporal` against a network of single frames with the same width, depth and training."""
+    """`temporal` against a single-frame network with the same width, depth and training."""
     if not (single := trained("single")):
         return
     for crf in (0, 18, 23, 28):
         ours, theirs = (_on_clips(model, crf) for model in ("temporal", single))
-        figure(f"CRF {crf}: over the single-frame network", ours.psnr - theirs.psnr, "dB", least=0.2)
-        figure("  flicker against it", ours.flicker / theirs.flicker, "x", most=1)
+        figure(f"CRF {crf}: gain over the single-frame network", ours.psnr - theirs.psnr, "dB", least=0.2)
+        figure("  relative flicker", ours.flicker / theirs.flicker, "x", most=1)
     small = [_frames(shrunk(name, 18)) for name in CLIPS]
     truths = [lumas(material("data/truth", f"{name}.mkv")) for name in CLIPS]
     height, width = (min(getattr(each[0], side) for each in small) for side in ("height", "width"))
@@ -133,7 +133,7 @@ def temporal(_: int) -> None:
         frames = [_picture(planes_of(small[clip][index])[0][:height, :width]).frame for clip, index in order]
         right = [truths[clip][index][: 2 * height, : 2 * width] for clip, index in order]
         ours, theirs = (np.array(list(map(psnr, _enlarged(frames, model), right))) for model in ("temporal", single))
-        figure(f"{name}: the worst frame, over it", (ours - theirs).min(), "dB", least=-0.2)
+        figure(f"{name}: gain on the worst frame", (ours - theirs).min(), "dB", least=-0.2)
 
 
 def restore(_: int) -> None:
@@ -156,13 +156,13 @@ def restore(_: int) -> None:
         plain, ours = (np.float32(_enlarged(frames, model, 4)) for model in (None, "restore"))
         target = np.float32(_enlarged(frames, teacher, 4, strength=0.65))
         share = 1 - np.square(ours - target).mean() / np.square(plain - target).mean()
-        figure(f"{name[:14]}: of the way from Lanczos to its target", 100 * share, "%", least=50)
+        figure(f"{name[:14]}: squared error from the teacher, below Lanczos's by", 100 * share, "%", least=50)
         change = {
             key: abs(np.diff(each, axis=0)).mean()
             for key, each in {"ours": ours, "plain": plain, "target": target}.items()
         }
         figure("  change between frames, against Lanczos's", change["ours"] / change["plain"], "x")
-        figure("  the same of its target", change["target"] / change["plain"], "x")
+        figure("  the same for the teacher", change["target"] / change["plain"], "x")
     ours, theirs = (_fps(frames, model, scale=4) for model in ("restore", teacher))
     figure("800x332 to x4 in memory", ours, "fps")
     figure("  against its teacher on Upreel's engine", ours / theirs, "x", least=8)

@@ -1,4 +1,4 @@
-"""On an NVIDIA GPU: checks the engines against the reference, races the tunings, and compares with PyTorch.
+"""On an NVIDIA GPU: checks the engines against the reference, times each tuning, and compares with PyTorch.
 
 It needs only torch, triton, numpy and onnx, and makes its own inputs. With PyAV it also times a whole job.
 """
@@ -42,7 +42,7 @@ def contenders(precision: str) -> list[Backend]:
 
 
 def check() -> bool:
-    """Odd sizes, with rows longer than a block, twice over so that a recorded graph is replayed."""
+    """Compare each engine with the reference, at odd sizes wider than a block. The second call replays a CUDA graph."""
     is_right = True
     for name in ["standard"] if IS_REHEARSAL else [*INTEGER, "compact", "span", "dense"]:
         program, planes = picture_program(name, *((3, 5) if IS_REHEARSAL else (37, 301)))
@@ -63,7 +63,7 @@ def check() -> bool:
 
 
 def frames_a_second(work: list[Callable[[], object]]) -> float:
-    """Each function does one frame, and has a thread to itself."""
+    """The total frame rate when each function, which does one frame, is called in a loop on its own thread."""
 
     def repeat(frame: Callable[[], object]) -> int:
         count = 0
@@ -80,7 +80,7 @@ def frames_a_second(work: list[Callable[[], object]]) -> float:
 
 
 def speed(model: Model, backend: Backend, size: tuple[int, int] = HD) -> float:
-    """Host YUV to host YUV at x2."""
+    """Frames a second at x2, from YUV in host memory to YUV in host memory."""
     source, target = yuv(*size), yuv(2 * size[0], 2 * size[1])
     engine = backend.build(compose(source, target, Treatment(model), fused=True, is_grey=False).main)
     planes = planes_for(source)
@@ -148,7 +148,7 @@ def whole_job() -> None:
     with tempfile.TemporaryDirectory() as folder:
         clip = Path(folder, "in.mp4")
         write_rgb_clip(clip, (noise[row : row + HD[1]] for row in range(2 if IS_REHEARSAL else 600)), 30, 30)
-        for _ in range(2):  # the first run races the engines
+        for _ in range(2):  # the first run times the engines to choose one
             report = upreel.upscale(clip, scale=2, device=DEVICES[0], chunk_seconds=4, overwrite=True)
     figure(f"a whole job: {report.decoder}, {report.engine}, {report.encoder} x {report.workers}", report.fps, "fps")
 

@@ -26,7 +26,7 @@ class Run:
 
 
 def material(*parts: str) -> Path:
-    """A path in the folder of clips, models and truth that `UPREEL_SHARED` names."""
+    """A path in the folder of clips, models and ground truth that `UPREEL_SHARED` names."""
     if "UPREEL_SHARED" not in os.environ:
         sys.exit("set UPREEL_SHARED to the folder of benchmark material; docs/figures.md describes it")
     return Path(os.environ["UPREEL_SHARED"], *parts)
@@ -37,7 +37,7 @@ def scratch(name: str) -> Path:
 
 
 def made(name: str, *arguments: object) -> Path:
-    """A clip that FFmpeg's command line makes, once."""
+    """Make a clip by running FFmpeg with these arguments, unless it is already in the benchmark folder."""
     path = scratch(name)
     if not path.exists():
         partial = path.with_stem("partial")
@@ -47,7 +47,7 @@ def made(name: str, *arguments: object) -> Path:
 
 
 def live_action(height: int, frames: int, rate: int = 30) -> Path:
-    """Camera footage in which no frame repeats its neighbour, as H.264."""
+    """Camera footage with no duplicate frames, as H.264."""
     source = material("data/clips/cups_720p.mp4")
     filters = f"scale=-2:{height}:flags=lanczos,setpts=N/{rate}/TB"
     encoding = "-c:v", "libx264", "-preset", "veryfast", "-crf", 20, "-g", 60, "-colorspace", "bt709"
@@ -56,7 +56,7 @@ def live_action(height: int, frames: int, rate: int = 30) -> Path:
 
 
 def run(command: Command) -> Run:
-    """Run a process, with its output thrown away."""
+    """Run a process, discard its output, and return its time and peak memory."""
     started = time.perf_counter()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         errors = process.stderr.read()
@@ -72,7 +72,7 @@ def report_of(command: Command) -> dict:
 
 
 def pin(pid: int, cores: list[int]) -> None:
-    """Keep a process, and all that it has started or will, on some cores."""
+    """Pin a process, and its present and future children, to these cores."""
     for process in (root := psutil.Process(pid), *root.children(recursive=True)):
         with suppress(psutil.Error, OSError):
             for thread in process.threads():
@@ -90,13 +90,13 @@ def seconds_to_read(command: Command, count: int) -> float:
 
 
 def medians(commands: Mapping[str, Command], repeats: int) -> dict[str, Run]:
-    """The middle run of each command. They take turns, so that a slow spell of the machine falls on all alike."""
+    """The median run of each command. The commands take turns, so that a slow period affects all of them equally."""
     rounds = [[run(command) for command in commands.values()] for _ in range(repeats)]
     return {name: sorted(own, key=lambda each: each.seconds)[repeats // 2] for name, own in zip(commands, zip(*rounds))}
 
 
 def peer(clip: Path, model: Path, planes: str, mode: str) -> Command:
-    """vs-mlrt on the same work. `PEER_PYTHON` is a Python that has it."""
+    """The command that runs vs-mlrt on a clip. `PEER_PYTHON` names a Python that has it installed."""
     if "PEER_PYTHON" not in os.environ:
         sys.exit("set PEER_PYTHON to a Python with vs-mlrt; docs/figures.md says how to make one")
     return [os.environ["PEER_PYTHON"], material("tools/peer_vsmlrt.py"), clip, model, planes, mode]

@@ -16,7 +16,7 @@ from upreel.models.catalogue import built_in_path
 CLIPS = ("vid4_calendar", "vid4_walk")
 TARGETS = {"Set5": 2.5, "CRF 0": 1.7, "CRF 23": 0.95, "CRF 28": 0.5, "the worse clip at CRF 28": 0}  # of `standard`
 
-Pair = tuple[NDArray, NDArray]  # small and true luma
+Pair = tuple[NDArray, NDArray]  # low-resolution and ground-truth luma
 
 
 def psnr(result: NDArray, truth: NDArray) -> float:
@@ -29,7 +29,7 @@ def lumas(path: object) -> list[NDArray]:
 
 
 def stills(name: str, ratio: float = 2) -> Iterator[Pair]:
-    """As in the literature: BT.601 luma, shrunk by an antialiased Catmull-Rom filter."""
+    """Pairs from a set of stills, made as in papers: BT.601 luma, downscaled by an antialiased Catmull-Rom filter."""
     for path in sorted(material("data/truth", name).glob("*.png")):
         luma = 16 + np.asarray(Image.open(path).convert("RGB"), float) @ [65.481, 128.553, 24.966] / 255
         multiple = ratio.as_integer_ratio()[0]
@@ -39,7 +39,7 @@ def stills(name: str, ratio: float = 2) -> Iterator[Pair]:
 
 
 def shrunk(name: str, crf: int, ratio: float = 2) -> Path:
-    """By FFmpeg's bicubic filter, and encoded by x264."""
+    """A ground-truth clip, downscaled by FFmpeg's bicubic filter and encoded by x264."""
     multiple = 2 * ratio.as_integer_ratio()[0]
     crop = f"crop=trunc(iw/{multiple})*{multiple}:trunc(ih/{multiple})*{multiple}:0:0"
     shrink = f"{crop},scale=iw/{ratio}:ih/{ratio}:flags=bicubic"
@@ -62,7 +62,7 @@ def trained(name: str) -> Path | None:
 
 
 def _results(pairs: list[Pair], **options: object) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
-    """Upreel's picture, Lanczos's, and the truth."""
+    """For each pair: Upreel's output, Lanczos's output, and the ground truth."""
     upscalers: dict[tuple, upreel.Upscaler] = {}
     for small, truth in pairs:
         if truth.shape not in upscalers:
@@ -76,7 +76,7 @@ def gain(pairs: list[Pair], **options: object) -> float:
 
 
 def models(_: int) -> None:
-    """The built-in models of single frames, at x2."""
+    """PSNR-Y gain over Lanczos of the single-frame built-in models, at x2."""
     found = {}
     for model in ("standard", "fast", "quality"):
         own = found[model] = {name: gain(list(stills(name)), model=model) for name in ("Set5", "Set14")}
@@ -91,12 +91,12 @@ def models(_: int) -> None:
         is_clean = name in ("Set5", "Set14", "CRF 0")
         figure(f"quality over standard: {name}", found["quality"][name] - usual, "dB", least=0.3 * is_clean)
     share = min(found["fast"][name] / usual for name, usual in found["standard"].items())
-    figure("fast's least share of standard's gain", 100 * share, "%", least=66.7)
+    figure("fast's smallest share of standard's gain", 100 * share, "%", least=66.7)
 
 
 def ratios(_: int) -> None:
     """The x3 and x4 weights against one and two passes of x2, at the ratios that lead to 4K and 8K."""
-    twice = built_in_path("standard")  # as a file, it stands for no other
+    twice = built_in_path("standard")  # given as a file, it is not swapped for the x3 or x4 weights
     ways = {"x2": {"model": twice}, "x2 twice": {"model": twice, "passes": 2}}
     ways |= {"x3": {"model": "standard_x3"}, "x4": {"model": "standard_x4"}}
     for ratio in (2.25, 2.5, 3, 3.5, 4, 4.5, 6):
@@ -110,7 +110,7 @@ def ratios(_: int) -> None:
 
 
 def trainer(_: int) -> None:
-    """The 4 x 16 shape on bicubic pairs alone, whose published figure is 37.33 dB."""
+    """Set5 PSNR of a 4 x 16 network trained with --clean. The published figure for that shape is 37.33 dB."""
     if model := trained("clean"):
         scores = [psnr(ours, truth) for ours, _, truth in _results(list(stills("Set5")), model=model)]
         figure("Set5, in int8", np.mean(scores), "dB", least=37.2)

@@ -27,7 +27,7 @@ def chunks(repeats: int) -> None:
 
 
 def limits(repeats: int) -> None:
-    """4K to 8K, and the refusal of a picture past the limit under a cap on memory."""
+    """4K to 8K, and the time to refuse an oversized picture with memory capped."""
     frames = 12
     job = medians({"job": [*UPREEL, "upscale", live_action(2160, frames), "--to", "8k", "-o", "-"]}, repeats)["job"]
     figure("4K to 8K before encoding", frames / job.seconds, "fps")

@@ -1,4 +1,4 @@
-"""The service under load and under kills."""
+"""The service under load, and when it is killed and restarted."""
 
 import shutil
 import tempfile
@@ -39,7 +39,7 @@ def _through_kills(service: Service, count: int) -> None:
     )
     counts = len(ids), jobs["done"], len(list((service.root / "out").iterdir()))
     figure(
-        f"of {count} jobs across three kills: lost, doubled or failed",
+        f"of {count} jobs across three kills: lost, duplicated or failed",
         sum(abs(each - count) for each in counts) + jobs["failed"],
         most=0,
     )
@@ -73,7 +73,7 @@ def _status_calls(service: Service, queued: int) -> None:
 
 
 def service(repeats: int) -> None:
-    """1,000 small jobs from 20 clients, a job beside the command, and status calls."""
+    """1,000 small jobs from 20 clients, one job against the command line, and status latency."""
     tiny = made("tiny.mp4", "-f", "lavfi", "-i", "testsrc2=s=96x64:r=24:d=0.5")
     with tempfile.TemporaryDirectory() as folder, Service(folder) as own:
         shutil.copy(tiny, own.root)

@@ -1,4 +1,4 @@
-"""Whole processes, beside vs-mlrt on the same work."""
+"""The speed of whole processes, compared with vs-mlrt on the same work."""
 
 import json
 import subprocess
@@ -18,7 +18,7 @@ from upreel.models import layers
 from upreel.models.loading import load_model
 from upreel.models.program import Program
 
-OUTSIDE = {  # with the planes it takes, the target against vs-mlrt's fastest setting that passes the gate, and frames
+OUTSIDE = {  # file, input planes, target speed-up over vs-mlrt's fastest setting within 55 dB, frames at 540p
     "Compact": ("RealESRGANv2-animevideo-xsx2.onnx", "rgb", 2.2, 48),
     "SPAN": ("2xNomosUni_span_multijpg_fp32_opset17.onnx", "rgb", 2, 48),
     "SuperUltraCompact": ("2x_AnimeJaNai_HD_V3_SuperUltraCompact.onnx", "rgb", 2, 240),
@@ -37,7 +37,7 @@ def standard(repeats: int) -> None:
     ours, theirs = medians(commands, repeats).values()
     figure("standard, 1080p to 4K", frames / ours.seconds, "fps")
     figure("tuned vs-mlrt, the same network", frames / theirs.seconds, "fps")
-    figure("standard against it", theirs.seconds / ours.seconds, "x", least=3)
+    figure("speed-up over vs-mlrt", theirs.seconds / ours.seconds, "x", least=3)
     figure("standard, memory", ours.megabytes, "MB", most=400)
     figure("tuned vs-mlrt, memory", theirs.megabytes, "MB")
     figure(
@@ -47,7 +47,7 @@ def standard(repeats: int) -> None:
 
 
 def instruction_peak() -> float:
-    """GMAC/s of the multiply-add that the kernel is made of, with nothing else in the loop."""
+    """GMAC/s of a loop that holds only the int8 kernel's multiply-add instruction."""
     isa, rounds, chains = host_isa(), 50_000_000, 12
     e = Emitter(isa, "entry")
     memory = e.function.args[0]
@@ -92,11 +92,11 @@ def encoded(repeats: int) -> None:
         command = [*UPREEL, "upscale", live_action(height, frames), "-o", scratch("out.mp4"), "--overwrite"]
         job = medians({"job": command}, repeats)["job"]
         figure(f"{height}p to 4K in H.264", frames / job.seconds, "fps")
-        figure("  time against CPU time over the cores", job.seconds * usable_cores() / job.cpu_seconds, "x", most=1.1)
+        figure("  elapsed time / CPU time per core", job.seconds * usable_cores() / job.cpu_seconds, "x", most=1.1)
 
 
 def outside(repeats: int) -> None:
-    """Outside models at `--precision auto` with the colour lock on, decode to Y4M."""
+    """Third-party models at `--precision auto` with the colour lock on, decode to Y4M."""
     for height in (540, 1080):
         for name, (file, planes, target, frames) in OUTSIDE.items():
             frames = max(frames * 540**2 // height**2, 2 * usable_cores())

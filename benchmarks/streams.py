@@ -24,7 +24,7 @@ PERIOD = 10  # seconds between the flashes, each of which has a beep
 
 
 def _programme(height: int, seconds: int) -> Path:
-    """Camera footage, with noise as its sound, so that no two sound packets are alike."""
+    """Camera footage, with noise in its audio so that a checksum identifies each audio packet."""
     flash = "drawbox=c=white:t=fill:enable='eq(n,150)'"
     loop = made(
         f"loop_{height}.mp4",
@@ -45,11 +45,11 @@ def _programme(height: int, seconds: int) -> Path:
 
 
 class _Listener:
-    """Notes when each packet of a stream comes."""
+    """Records when each packet of a stream arrives."""
 
     def __init__(self, url: str) -> None:
-        self.pictures: dict[int, float] = {}  # by milliseconds
-        self.sounds: dict[int, int] = {}  # their milliseconds, by checksum
+        self.pictures: dict[int, float] = {}  # arrival time, by timestamp in milliseconds
+        self.sounds: dict[int, int] = {}  # timestamp in milliseconds, by checksum
         container = eventually(lambda: self._open(url))
         threading.Thread(target=self._listen, args=(container,), daemon=True).start()
 
@@ -114,18 +114,18 @@ def _stream(height: int, seconds: int, *options: object, takes_a_core: bool = Fa
     ]
     missing = round(np.ptp(times) * 30 / 1000) + 1 - len(times)
     figure(f"  frames missing or out of order, of {len(times)}", missing + (np.diff(times) <= 0).sum(), most=0)
-    figure("  frames dropped or unsent, by its report", report["frames_dropped"] + report["frames_unsent"], most=0)
-    figure("  delay at the 99th percentile, by its report", report["delay_ms"]["p99"], "ms", most=250)
-    figure("  the same between two players, so with a trip through the server", np.quantile(delays, 0.99), "ms")
+    figure("  frames dropped or unsent, as reported", report["frames_dropped"] + report["frames_unsent"], most=0)
+    figure("  delay at the 99th percentile, as reported", report["delay_ms"]["p99"], "ms", most=250)
+    figure("  the same between players of the server's input and output", np.quantile(delays, 0.99), "ms")
     figure("  the median of that", np.median(delays), "ms")
     figure(
-        "  sound against picture, at the start or the end",
+        "  audio-video offset, the larger of start and end",
         1000 * max(abs(_sound_lead(played, each)) for each in (0, seconds - 2 * PERIOD)),
         "ms",
         most=40,
     )
     figure(
-        f"  memory's growth from {sizes[seconds // 5]:.0f} MB, a fifth of the way in",
+        f"  memory growth from {sizes[seconds // 5]:.0f} MB, a fifth of the way in",
         sizes[-1] - sizes[seconds // 5],
         "MB",
         most=10,
@@ -147,13 +147,13 @@ def live(_: int) -> None:
 
 
 def dealt(_: int) -> None:
-    """128p30 by Compact for a minute, which is too heavy for one one-core Ray worker."""
+    """A live 128p30 stream with Compact, on two one-core Ray workers and on one, which is too slow for it."""
     for workers in (2, 1):
         with two_nodes() as cluster:
             print(f"on {workers} workers")
             report = _stream(
                 128, 30 * workers, "--model", material(COMPACT), "--cluster", cluster.address, "--workers", workers
             )
-            figure("  frames by the chosen model, with the workers' start", _share(report), "%")
+            figure("  frames by the chosen model, worker start-up included", _share(report), "%")
             held = report["frames_in_a_row"] / 30 * (report["model_now"] == report["model"])
-            figure("  held by it without a break, up to the end", held, "s", least=45 if workers == 2 else None)
+            figure("  time on that model without a break, up to the end", held, "s", least=45 if workers == 2 else None)

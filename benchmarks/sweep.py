@@ -1,7 +1,7 @@
-"""Whole jobs on inputs that nothing was tuned to, each against its floor.
+"""Whole jobs on inputs that nothing was tuned to, each compared with a lower bound on its time (its floor).
 
-The floor is the processor time of decoding alone and of encoding alone, and the network's multiply-adds at the
-instruction peak, all shared among the cores, with the start of a Python that imports PyAV and NumPy.
+The floor is the CPU time of decoding alone, encoding alone, and the network's multiply-adds at the instruction peak,
+divided among the cores, plus the time to start Python and import PyAV and NumPy.
 """
 
 import shutil
@@ -64,7 +64,7 @@ def _cases() -> dict[str, tuple[Path, dict[str, object]]]:
 
 
 def _work(source: Path, output: Path, options: dict[str, object], peak: float) -> float:
-    """The floor's seconds, without the start."""
+    """The floor in seconds, without Python's start-up."""
     settings, began = Settings.of(options), time.process_time()
     with locate(str(source), settings.sequence_rate).open() as container:
         sum(1 for _ in container.decode(video=0))
