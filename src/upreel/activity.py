@@ -4,6 +4,7 @@ import socket
 import struct
 import threading
 import time
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
@@ -63,17 +64,19 @@ def file_bytes(process: psutil.Process) -> int:
     return counters.read_chars + counters.write_chars if psutil.LINUX else counters.read_bytes + counters.write_bytes
 
 
-def network_bytes() -> float:
-    """Bytes that this process's open TCP connections have carried, which `file_bytes` leaves out."""
+def network_bytes(ports: Container[int] = range(65536)) -> float:
+    """Bytes that this process's open TCP connections to these ports have carried, which `file_bytes` leaves out."""
     if not psutil.LINUX:  # no counts there, so an open connection is taken to be in use; it has its own timeout
-        return time.monotonic() * 1e9 if psutil.Process().net_connections("tcp") else 0
+        is_open = any(each.raddr and each.raddr.port in ports for each in psutil.Process().net_connections("tcp"))
+        return time.monotonic() * 1e9 if is_open else 0
     total = 0
     for descriptor in Path("/proc/self/fd").iterdir():
         with suppress(OSError, struct.error):
             connection = socket.socket(fileno=int(descriptor.name))
             try:
                 info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, TCP_INFO_BYTE_COUNTS.size)
+                if connection.getpeername()[1] in ports:
+                    total += sum(TCP_INFO_BYTE_COUNTS.unpack(info))
             finally:
                 connection.detach()  # its owner closes it
-            total += sum(TCP_INFO_BYTE_COUNTS.unpack(info))
     return total

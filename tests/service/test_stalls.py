@@ -81,4 +81,5 @@ def test_bytes_on_a_socket_are_counted_and_the_socket_stays_open():
         before = network_bytes()
         client.sendall(bytes(1000))
         eventually(lambda: network_bytes() >= before + 1000)
+        assert network_bytes({server.getsockname()[1]}) > 0 == network_bytes(set())
         assert accepted.recv(1) == b"\0"

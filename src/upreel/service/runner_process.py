@@ -91,6 +91,7 @@ class _Worker(Milestones):
     def execute(self, command: RunnerCommand) -> dict[str, Any] | None:
         self.command, job = command, command.job
         options = Guard(self.config).checked(job.kind, job.request)
+        self.heartbeat.expect_addresses(options.values())
         source, output = options.pop("input"), options.pop("output")
         if command.action == "compare":
             self._compare(source, Settings.of(options))

@@ -1,9 +1,12 @@
 """Finds runners that have stalled. The service watches from outside, and the runner adds what only it can see."""
 
+import os
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 import psutil
 
@@ -18,16 +21,25 @@ class Heartbeat:
     def __init__(self, counter: Any, *, uses_ray: bool) -> None:
         self.counter = counter
         self.idle_bytes_per_second = RAY_IDLE_BYTES_PER_SECOND if uses_ray else 0
+        self._ports: set[int] = set()
 
     def beat(self) -> None:
         self.counter.value += 1
 
+    def expect_addresses(self, values: Iterable[object]) -> None:
+        """Note the ports in a job's addresses. Traffic to them is not Ray's, so even a trickle is a sign of life."""
+        ports = {80, 443}
+        for value in (*values, os.environ.get("AWS_ENDPOINT_URL")):
+            with suppress(ValueError):
+                ports.add(urlsplit(str(value)).port or 80)
+        self._ports = ports
+
     def follow_network(self) -> None:
         """Beat whenever a download or an upload advances. It never returns."""
-        traffic = RateMeter(self.idle_bytes_per_second)
+        all_traffic, job_traffic = RateMeter(self.idle_bytes_per_second), RateMeter(0)
         while True:
             time.sleep(SAMPLE_SECONDS)
-            if traffic.is_active(network_bytes()):
+            if any([all_traffic.is_active(network_bytes()), job_traffic.is_active(network_bytes(self._ports))]):
                 self.beat()
 
 
