@@ -4,6 +4,7 @@ import multiprocessing
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -34,10 +35,11 @@ def test_stalled_work_is_retried_and_then_fails_while_a_waiting_stream_is_left_a
         job, stopped = service.submit("film.mp4", "out.mp4", scale=2, model="fast"), set()
 
         def stop_each_attempt():
-            for each in set(service.runners()) - stopped:
-                if any("out.mp4" in file.path for file in each.open_files()):
-                    each.suspend()
-                    stopped.add(each)
+            with suppress(psutil.NoSuchProcess):  # the service has just ended one
+                for each in set(service.runners()) - stopped:
+                    if any("out.mp4" in file.path for file in each.open_files()):
+                        each.suspend()
+                        stopped.add(each)
             return service.get(job)["state"] == "failed"
 
         eventually(stop_each_attempt, 120)
