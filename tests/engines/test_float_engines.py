@@ -154,7 +154,8 @@ def test_openvino_loads_without_its_telemetry():
 
 @pytest.mark.parametrize("number", range(9))
 def test_real_models_agree_with_onnx_runtime_on_a_real_picture(shared, number):
-    model = load_model(str(sorted((shared / "data/models").glob("*.onnx"))[number]))
+    stateless = [path for path in sorted((shared / "data/models").glob("*.onnx")) if not path.stem.endswith("_step")]
+    model = load_model(str(stateless[number]))
     with av.open(str(shared / "data/clips/man_dog_720p.mp4")) as container:
         picture = next(container.decode(video=0)).to_ndarray(format="rgb24")[300:347, 600:659]
     planes = np.float32(picture.transpose(2, 0, 1)[: model.facts.channels] / 255).copy()

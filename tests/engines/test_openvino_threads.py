@@ -20,7 +20,7 @@ together = threading.Barrier(8)
 
 def infer(_):
     together.wait()
-    return network(np.ones(graph.input_shape, np.float32)).tobytes()
+    return network(np.ones(graph.input_shape, np.float32))[0].tobytes()
 
 sys.setswitchinterval(1e-6)
 assert len(set(ThreadPoolExecutor(8).map(infer, range(8)))) == 1

@@ -9,6 +9,7 @@ from upreel.engines.base import Banded, Engine, Spread, Staged
 from upreel.engines.calibration import Steps, quantised
 from upreel.engines.compose import Treatment
 from upreel.engines.devices import CPU, gpus_named
+from upreel.engines.finite import check_weights
 from upreel.engines.tunings import tunings_for
 from upreel.errors import Refused, import_extra
 from upreel.models.layers import Channel, Conv, Enlarging, Graph, Layer
@@ -83,6 +84,8 @@ def candidates(treatment: Treatment, engine: str, precision: str, device: str) -
 
     For a CPU they are of one engine, fastest first. For a GPU they are of every engine, and have to be raced.
     """
+    for model in filter(None, (treatment.cleaner, treatment.model)):
+        check_weights(model)
     gpus = () if device == "cpu" else gpus_named(device)
     places = [*([gpus] if gpus else []), *([CPU] if device in ("auto", "cpu") else [])]
     reasons: dict[str, None] = {}

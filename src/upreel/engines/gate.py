@@ -12,6 +12,7 @@ from upreel.engines.backend import Backend
 from upreel.engines.calibration import Steps, calibrate
 from upreel.engines.compose import Treatment, compose
 from upreel.engines.devices import hardware
+from upreel.engines.finite import NotFinite
 from upreel.media.formats import RGB, Colour, PictureFormat
 from upreel.models.program import Program
 
@@ -64,7 +65,7 @@ class Gate:
     def fidelity(self, backend: Backend) -> float | None:
         """PSNR on the worst crop, or None for a backend that is the standard itself.
 
-        An int8 network is given 0 dB unless its bytes are exactly right.
+        An int8 network is given 0 dB unless its bytes are exactly right, and so is a precision that overflows.
         """
         if replace(backend, devices=backend.devices[:1]) == self._exact(backend):
             return None
@@ -78,7 +79,11 @@ class Gate:
             engines = [replace(backend, devices=(device,)).build(program) for device in backend.devices]
             for sample in samples:
                 wanted = np.stack(exact(*sample)) / 65535
-                worst = max(worst, *(np.mean((np.stack(each(*sample)) / 65535 - wanted) ** 2) for each in engines))
+                try:
+                    results = [np.stack(engine(*sample)) / 65535 for engine in engines]
+                except NotFinite:  # the model is sound, as the exact engine has just run it
+                    return 0
+                worst = max(worst, *(np.mean((result - wanted) ** 2) for result in results))
         if not self.treatment.float_models:
             return 0 if worst else None
         return _decibels(worst)

@@ -11,10 +11,12 @@ import onnx
 from numpy.typing import NDArray
 
 from upreel.engines.base import Engine, view
+from upreel.engines.finite import add_nan_probes
 from upreel.models.layers import Graph
 from upreel.models.program import WHOLE, Area, Program, Region, read_region
 
-Network = Callable[[NDArray[np.float32]], NDArray[np.float32]]  # its result need last only until its thread's next call
+# Gives the picture and then the NaN probes. They need last only until the calling thread's next call.
+Network = Callable[[NDArray[np.float32]], Sequence[NDArray[np.float32]]]
 
 
 class GraphEngine(Engine):
@@ -35,6 +37,7 @@ class GraphEngine(Engine):
         shape: Sequence[int | str] = self.graph.input_shape if is_sized else (*self.graph.input_shape[:-2], "y", "x")
         model.graph.input[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(1, shape))
         model.graph.output[0].type.tensor_type.ClearField("shape")
+        add_nan_probes(model.graph)
         return self.compiled(model.SerializeToString())
 
     def _infer(self, planes: Sequence[NDArray], region: Region) -> NDArray:
@@ -42,7 +45,10 @@ class GraphEngine(Engine):
         with self._lock:
             network = self._network(size == self.graph.input_shape[-2:])
         batch = np.stack([view(plane, region) for plane in planes]).reshape(*self.graph.input_shape[:-2], *size)
-        return network(batch).reshape(self.graph.planes, size[0] * self.scale, size[1] * self.scale)
+        result, *probes = network(batch)
+        if np.isnan(probes).any():  # the layer that reads the result reports it, as it does any other NaN
+            result = np.full_like(result, np.nan)
+        return result.reshape(self.graph.planes, size[0] * self.scale, size[1] * self.scale)
 
     def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
         given, graph = dict(zip(self.program.inputs, inputs)), self.graph
@@ -65,7 +71,8 @@ class GraphEngine(Engine):
             result, weights = self._infer(planes, (rows, columns)), down[:, None] * across
             for index, output in channels:
                 cell = output[rows.start * self.scale :, columns.start * self.scale :][: len(down), : len(across)]
-                cell += result[index] * weights
+                with np.errstate(invalid="ignore"):
+                    cell += result[index] * weights
 
     def _windows(self, side: int, window: int) -> list[tuple[range, NDArray]]:
         """Where the graph runs along an axis, and the weight of each output sample, which add up to one.

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upreel.engines.base import Engine
+from upreel.engines.finite import NotFinite
 from upreel.models import layers
 from upreel.models.formula import evaluate
 from upreel.models.int8 import LEAST_RESIDUAL, LEVEL_OFFSET, rescale
@@ -46,8 +47,10 @@ def _levels(values: NDArray, fraction_bits: int = 0) -> NDArray:
     )
 
 
-def _unit_to_levels(values: NDArray) -> NDArray:
-    return _levels(np.rint(np.fmin(np.fmax(values, 0), 1) * np.float32(WHITE)).astype(np.int32) - LEVEL_OFFSET)
+def _unit_to_levels(values: NDArray, model_name: str) -> NDArray:
+    if not np.isfinite(values).all():
+        raise NotFinite.of(model_name)
+    return _levels(np.rint(values.clip(0, 1) * np.float32(WHITE)).astype(np.int32) - LEVEL_OFFSET)
 
 
 def _levels_to_unit(levels: NDArray) -> NDArray:
@@ -76,7 +79,7 @@ def compute(layer: Layer, *inputs: NDArray) -> NDArray:
 @compute.register
 def _unpack(layer: layers.Unpack, samples: NDArray) -> NDArray:
     if layer.depth is None:
-        return _unit_to_levels(samples)
+        return _unit_to_levels(samples, layer.model_name)
     return _levels((np.minimum(samples.astype(np.int32), (1 << layer.depth) - 1) << (16 - layer.depth)) - LEVEL_OFFSET)
 
 
@@ -168,4 +171,4 @@ def _shuffle(layer: layers.Shuffle, features: NDArray) -> NDArray:
 
 @compute.register
 def _scatter(layer: layers.Scatter, features: NDArray) -> NDArray:
-    return _unit_to_levels(_squares(features, layer.order[None])[..., 0])
+    return _unit_to_levels(_squares(features, layer.order[None])[..., 0], layer.model_name)

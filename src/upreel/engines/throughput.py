@@ -2,12 +2,14 @@
 
 import time
 from collections import deque
+from contextlib import suppress
 from itertools import count
 
 import numpy as np
 
 from upreel.engines.backend import Backend
 from upreel.engines.compose import Treatment
+from upreel.engines.finite import NotFinite
 from upreel.engines.frames import FrameUpscaler, Pending
 from upreel.engines.rig import Rig
 from upreel.media.formats import PictureFormat
@@ -33,15 +35,19 @@ def frames_a_second(
     with FrameUpscaler(treatment, Rig(backend, threads, is_streaming=True), framing, target, recycles=True) as upscaler:
         stream, started = upscaler.stream(pictures, reuse=False), deque[Pending]()
 
+        def collect() -> None:
+            with suppress(NotFinite):  # some sound models overflow on noise
+                started.popleft().collect()
+
         def run(seconds: float) -> float:
             began, done = time.perf_counter(), 0
             while not done or done % upscaler.frames_at_once or time.perf_counter() - began < seconds:
                 started.append(next(stream))
                 done += 1
                 if len(started) > upscaler.frames_at_once:
-                    started.popleft().collect()
+                    collect()
             while started:
-                started.popleft().collect()
+                collect()
             return done / (time.perf_counter() - began)
 
         run(seconds / 4)

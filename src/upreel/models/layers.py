@@ -71,6 +71,7 @@ class Unpack(Layer):
     """Converts stored samples of `depth` bits to levels. A depth of None means floats in 0..1."""
 
     depth: int | None
+    model_name: str = ""  # of the model that made the floats, for the error if one is NaN or infinite
 
 
 @_layer
@@ -280,6 +281,7 @@ class Scatter(Enlarging):
     """Pixel shuffle from float features in 0..1 to a plane of levels: (y, x) of a block is channel `order[y, x]`."""
 
     order: NDArray[np.intp]
+    model_name: str = ""  # for the error if a feature is NaN or infinite
 
 
 @_layer

@@ -70,7 +70,7 @@ def lower_integer(network: IntegerNetwork, planes: Sequence[Layer]) -> list[Laye
     ]
 
 
-def lower_float(traced: Trace, planes: Sequence[Layer]) -> list[Layer]:
+def lower_float(traced: Trace, planes: Sequence[Layer], model_name: str = "") -> list[Layer]:
     """Build a float network's fused layers, from planes of levels to planes of levels. May raise `NotLowerable`."""
     lowering = _Lowering(traced)
     source = InputPlanes.of([InputPlane(plane) for plane in planes], traced.shapes[traced.input][:-2])
@@ -82,7 +82,7 @@ def lower_float(traced: Trace, planes: Sequence[Layer]) -> list[Layer]:
     view = result.view.merged()
     features = fuse(view.nodes[0])
     rows, columns = result.positions
-    outputs = [layers.Scatter((features,), view.size, order) for order in view.order]
+    outputs = [layers.Scatter((features,), view.size, order, model_name) for order in view.order]
     return [gathered(gathered(plane, 0, rows), 1, columns) for plane in outputs]
 
 

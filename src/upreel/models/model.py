@@ -82,7 +82,7 @@ class Model:
             results = lower_integer(self.integer, planes)
         elif fused:
             try:
-                results = lower_float(trace(self.graph, facts.input_shape((height, width))), planes)
+                results = lower_float(trace(self.graph, facts.input_shape((height, width))), planes, self.name)
             except Untraceable as error:
                 raise Refused(f"{self.name} cannot run at {size[1]}x{size[0]} ({error})") from None
         else:
@@ -101,4 +101,5 @@ class Model:
         floats = tuple(layers.Pack((plane,), size, None) for plane in planes)
         large, shape = (size[0] * facts.scale, size[1] * facts.scale), facts.input_shape((rows, columns))
         graph = layers.Graph(floats, large, self.graph, shape, facts.channels, facts.halo, facts.multiple, overlap)
-        return [layers.Unpack((layers.Channel((graph,), large, i),), large, None) for i in range(facts.channels)]
+        channels = [layers.Channel((graph,), large, index) for index in range(facts.channels)]
+        return [layers.Unpack((channel,), large, None, self.name) for channel in channels]

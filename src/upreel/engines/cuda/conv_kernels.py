@@ -12,6 +12,7 @@ from upreel.engines.cuda.plane_kernels import Pointer, Value, place, rounded, to
 from upreel.models import int8
 
 BYTE_OFFSET, LEAST_RESIDUAL = tl.constexpr(parts.BYTE_OFFSET), tl.constexpr(int8.LEAST_RESIDUAL)
+LARGEST_FLOAT = tl.constexpr(3.4e38)
 OPERATORS = ("sum", "input", "constant", "add", "sub", "mul", "max", "min", "leak", "sigmoid")  # by code
 
 
@@ -61,13 +62,13 @@ def _applied(CODE: tl.constexpr, left: Value, right: Value) -> Value:
     elif CODE == 5:
         result = left * right
     elif CODE == 6:
-        result = tl.maximum(left, right)
+        result = tl.maximum(left, right, propagate_nan=tl.PropagateNan.ALL)
     elif CODE == 7:
-        result = tl.minimum(left, right)
+        result = tl.minimum(left, right, propagate_nan=tl.PropagateNan.ALL)
     elif CODE == 8:
         result = tl.where(left < 0, left * right, left)
     else:
-        result = 1 / (1 + tl.exp(tl.minimum(-left, 80.0)))
+        result = 1 / (1 + tl.exp(tl.minimum(-left, 80.0, propagate_nan=tl.PropagateNan.ALL)))
     return result
 
 
@@ -81,6 +82,7 @@ def float_conv(
     gains: tl.tuple,
     constants: Pointer,
     places: Pointer,
+    flag: Pointer,
     row_step: int,
     source_height: int,
     source_width: int,
@@ -100,6 +102,7 @@ def float_conv(
     row scales int8 sums. `FORMULA` is (code, slot or left value, right value) triples, end to end.
 
     Output `n` of pixel (y, x) goes to `y * row_step + x * PIXEL_STEP + places[n]`, or nowhere if that is negative.
+    `flag`, if there is one, is set when an output is NaN or infinite.
     """
     y, x = place(BLOCK)
     outputs, pitch = tl.program_id(2) * LANES + tl.arange(0, LANES), tl.num_programs(2) * LANES
@@ -126,6 +129,9 @@ def float_conv(
     offsets = outputs if places is None else tl.load(places + outputs)
     if places is not None:
         is_inside = is_inside & (offsets >= 0)[None, :]
+    if flag is not None:
+        is_bad = is_inside & ~(tl.abs(result) <= LARGEST_FLOAT)
+        tl.store(flag, 1.0, tl.max(is_bad.to(tl.int32)) > 0)
     stored = unit_to_levels(result) if target.dtype.element_ty == tl.int16 else result.to(target.dtype.element_ty)
     tl.store(target + y * row_step + (x[:, None] * PIXEL_STEP + offsets[None, :]), stored, is_inside)
 

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from upreel.engines.base import Engine, view
 from upreel.engines.cuda.parts import HEADROOM, dtype_of, lifetimes, peak_bytes, regions_of, shape_of
+from upreel.engines.finite import NotFinite
 from upreel.errors import UpreelError
-from upreel.models.layers import Layer, Size
+from upreel.models.layers import Layer, Scatter, Size
 from upreel.models.program import WHOLE, Area, Band, Program, Region, Tile
 
 # Held while work is queued or recorded. A process may record one graph at a time, and nothing may join it.
@@ -32,7 +33,7 @@ class Launch(NamedTuple):
 
 @dataclass
 class _Slot:
-    """The buffers of one frame in flight, inputs first. On a CPU the two lists are one."""
+    """The buffers of one frame in flight: the inputs, the outputs and any flags. On a CPU the two lists are one."""
 
     host: list[Tensor]
     device: list[Tensor]
@@ -58,6 +59,9 @@ class DeviceEngine(Engine):
         self.is_cuda = self.device.type == "cuda"
         self._idle: dict[Area, list[_Slot]] = defaultdict(list)
         self._plans: dict[Area, list[tuple[Launch, set[Layer]]]] = {}
+        # For each float model, a number that its last layer makes other than zero if it gives NaN or infinity.
+        self._model_names = list(dict.fromkeys(each.model_name for each in program.layers if isinstance(each, Scatter)))
+        self._flags = torch.zeros(len(self._model_names), dtype=torch.float32, device=self.device)
         if self.is_cuda:
             self._streams = [torch.cuda.Stream(self.device) for _ in range(3)]
             self._pool = torch.cuda.graph_pool_handle()  # shared, as the graphs run one after another
@@ -74,6 +78,9 @@ class DeviceEngine(Engine):
 
     def _can_halve(self) -> bool:
         return 16 * self.bands <= self.program.outputs[0].size[0]
+
+    def flag_of(self, layer: Scatter) -> Tensor:
+        return self._flags[self._model_names.index(layer.model_name)]
 
     def constant(self, values: Any, dtype: Any = None) -> Tensor:
         return torch.from_numpy(np.array(values, dtype, order="C")).to(self.device)
@@ -102,6 +109,7 @@ class DeviceEngine(Engine):
 
     def _compute(self, buffers: Sequence[Tensor], tile: Area) -> None:
         program = self.program
+        self._flags.zero_()
         for band in range(self.bands):
             part = Band(tile, band, self.bands)
             held = {layer: (buffer, WHOLE.ranges(layer.size)) for layer, buffer in zip(program.inputs, buffers)}
@@ -112,6 +120,8 @@ class DeviceEngine(Engine):
             for layer, buffer in zip(program.outputs, buffers[len(program.inputs) :]):
                 if all(region := part.of(layer)):
                     _part(buffer, WHOLE.ranges(layer.size), region).copy_(_part(*held[layer], region))
+        if self._model_names:
+            buffers[-1].copy_(self._flags)
 
     def _fitting(self, work: Callable[[], Any]) -> Any:
         """Do some work, in twice as many bands each time that the device runs out of memory."""
@@ -128,6 +138,8 @@ class DeviceEngine(Engine):
 
     def _new_slot(self, tile: Area) -> _Slot:
         device = [self.empty(layer).zero_() for layer in self.program.inputs + self.program.outputs]
+        if self._model_names:
+            device.append(torch.zeros_like(self._flags))
         if not self.is_cuda:
             return _Slot(device, device)
         compute, graph = self._streams[1], torch.cuda.CUDAGraph()
@@ -163,6 +175,7 @@ class DeviceEngine(Engine):
             slot = self._idle[tile].pop() if self._idle[tile] else self._fitting(lambda: self._new_slot(tile))
         tensors = [*inputs, *outputs]
         ends = [each if isinstance(each, Tensor) and self.is_cuda else host for each, host in zip(tensors, slot.host)]
+        ends += slot.host[len(tensors) :]
         for end, tensor in zip(ends, inputs):
             _copy(end, tensor)
         with _LOCK:
@@ -175,7 +188,10 @@ class DeviceEngine(Engine):
         for layer, end, tensor in zip(self.program.outputs, ends[len(inputs) :], outputs):
             if end is not tensor:
                 _copy(view(tensor, tile.of(layer)), view(end, tile.of(layer)))
+        failed = [name for index, name in enumerate(self._model_names) if slot.host[-1].numpy()[index]]
         self._idle[tile].append(slot)
+        if failed:
+            raise NotFinite.of(failed[0])
 
 
 def _copy(target: Tensor | NDArray, source: Tensor | NDArray) -> None:

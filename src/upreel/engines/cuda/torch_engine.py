@@ -161,8 +161,14 @@ class TorchEngine(DeviceEngine):
 
     @_in_torch.register
     def _scatter(self, layer: layers.Scatter) -> Function:
-        spread = self._squares(layer.order[None])
-        return lambda features: _unit_to_levels(spread(features)[..., 0])
+        spread, flag = self._squares(layer.order[None]), self.flag_of(layer)
+
+        def scatter(features: Tensor) -> Tensor:
+            values = spread(features)[..., 0]
+            flag.add_(values.sum(dtype=torch.float32) * 0)  # NaN unless all are finite, in one pass and with no wait
+            return _unit_to_levels(values)
+
+        return scatter
 
     @_in_torch.register
     def _stack(self, layer: layers.Stack) -> Function:

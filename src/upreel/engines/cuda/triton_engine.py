@@ -163,7 +163,8 @@ class TritonEngine(TorchEngine):
         places = np.full(depth_of(local) + MOST_LANES, -1)
         places[order] = ((reader * len(rows) + y) * len(columns) + x) * depth_of(first) + channel
         steps = first.scale * len(columns) * depth_of(first), first.scale * depth_of(first)
-        compute = self._float_kernel(local, self.constant(places, np.int32), *steps)
+        flag = self.flag_of(first) if isinstance(first, layers.Scatter) else None
+        compute = self._float_kernel(local, self.constant(places, np.int32), *steps, flag)
 
         def run(*inputs: Tensor) -> Sequence[Tensor]:
             stacked = self.empty(first, (len(readers) * len(rows), len(columns)))
@@ -232,7 +233,9 @@ class TritonEngine(TorchEngine):
 
         return run
 
-    def _float_kernel(self, layer: layers.Pointwise, places: Tensor | None, row_step: int, pixel_step: int) -> Any:
+    def _float_kernel(
+        self, layer: layers.Pointwise, places: Tensor | None, row_step: int, pixel_step: int, flag: Tensor | None = None
+    ) -> Any:
         depth, lanes, dtype = depth_of(layer), _lanes(depth_of(layer)), dtype_of(layer, self.precision)
         blocks, multipliers = triton.cdiv(depth, lanes), np.ones(layer.channels)
         weights, pad = list[NDArray](), (0, 0)
@@ -252,6 +255,7 @@ class TritonEngine(TorchEngine):
             tuple(gains or [None] * max(len(weights), 1)),
             constants,
             places,
+            flag,
             row_step,
             *layer.inputs[0].size,
             *pad,

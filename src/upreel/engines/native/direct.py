@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from upreel.engines.native.emitter import F32, Emitter, Value
-from upreel.engines.native.features import finish, padded_channels, read_features, restore_zeros
+from upreel.engines.native.features import finish, formula_constants, padded_channels, read_features, restore_zeros
 from upreel.engines.native.isa import Isa
 from upreel.engines.native.kernel import Call, Kernel, Step
 from upreel.engines.native.products import BATCH, Product
@@ -59,5 +59,5 @@ def direct_step(layer: layers.Conv, isa: Isa, depth: int) -> Step:
     channels = tuple(source.channels for source in layer.inputs[: layer.sources])
     _, _, rows, columns = layer.weights.shape
     kernel = DirectConv(layer.formula, channels, (rows, columns), layer.pad[1], product)
-    constants = [padded_channels(layer.constants, depth), product.packed(weights.astype(np.float32), isa.lanes)]
+    constants = [formula_constants(layer, depth), product.packed(weights.astype(np.float32), isa.lanes)]
     return Step(kernel, constants, scratch_bytes=rows * kernel.staged_row_bytes + 4 * BATCH * depth)

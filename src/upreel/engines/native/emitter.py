@@ -14,7 +14,7 @@ Value = Any  # llvmlite is untyped
 Type = Any
 Index = Any  # a Python integer or an i64 value
 
-I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+BIT, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F16, F32, POINTER = ir.HalfType(), ir.FloatType(), ir.PointerType()
 SCALARS = {"uint8": I8, "int16": I16, "uint16": I16, "int32": I32, "float16": F16, "float32": F32}
 FUSABLE = ("contract",)
@@ -105,7 +105,7 @@ class Emitter(ir.IRBuilder):
         self.intrinsic("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
     def copy(self, target: Value, source: Value, count: Value) -> None:
-        self.intrinsic("llvm.memcpy.p0.p0.i64", ir.VoidType(), target, source, count, ir.IntType(1)(0))
+        self.intrinsic("llvm.memcpy.p0.p0.i64", ir.VoidType(), target, source, count, BIT(0))
 
     # Vectors
 

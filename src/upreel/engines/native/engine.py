@@ -5,22 +5,35 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
 from timeit import repeat
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from upreel.engines.base import Engine
+from upreel.engines.finite import NotFinite
 from upreel.engines.native.isa import Isa, host_isa
-from upreel.engines.native.kernel import aligned_zeros, compiled, compiled_runner
+from upreel.engines.native.kernel import HEADER, aligned_zeros, compiled, compiled_runner
 from upreel.engines.native.machine_code import Compiled
 from upreel.engines.native.schedule import Schedule
 from upreel.engines.native.steps import step_of, storage_of
-from upreel.models.layers import Layer
+from upreel.models.layers import Layer, Scatter, Unpack
 from upreel.models.program import WHOLE, Area, Program, Tile, grid
 
 MOST_OVERLAP = 1.015  # work in bands against work in one piece, when there are other frames to give a thread
 LEAST_BAND = 32  # rows
 SPARE_BYTES = 32 << 20
+
+
+class _Workspace(NamedTuple):
+    calls: NDArray  # the runner's list
+    tables: list[NDArray]  # the records of each task
+    flags: list[tuple[str, NDArray]]  # for each plane of a model's output: its name, and the calls' `not_finite` fields
+    held: list[NDArray]  # what the records point into
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (self.calls, *self.tables, *self.held))
 
 
 class NativeEngine(Engine):
@@ -31,7 +44,7 @@ class NativeEngine(Engine):
         self.isa = isa or host_isa()
         self.steps = {layer: step_of(layer, self.isa, precision) for layer in program.layers}
         self.storage_of = cache(lambda layer: storage_of(layer, self.isa, precision))
-        self._idle: dict[Area, list[list[NDArray]]] = defaultdict(list)
+        self._idle: dict[Area, list[_Workspace]] = defaultdict(list)
         self._calls = self._most_calls = 0
         self._lock = threading.Lock()
 
@@ -52,8 +65,8 @@ class NativeEngine(Engine):
 
     def layer_seconds(self, tile: Area) -> dict[Layer, float]:
         """Each kernel's own calls, on whatever its rows hold, so that no time is spent on copies in or out."""
-        tasks, (_, *tables), seconds = self.schedule(tile).tasks, self._new_workspace(tile), {}
-        for task, table in zip(tasks, tables):
+        tasks, workspace, seconds = self.schedule(tile).tasks, self._new_workspace(tile), {}
+        for task, table in zip(tasks, workspace.tables):
             if task.reads and not task.is_export:
                 calls = np.append(len(table) + 1, table.ctypes.data + np.arange(len(table)) * table.strides[0])
                 runs = repeat(partial(self._runner.call, calls.ctypes.data, None), number=1, repeat=3)
@@ -70,14 +83,19 @@ class NativeEngine(Engine):
             bands //= 2
         return grid(bands, 1)
 
-    def _new_workspace(self, tile: Area) -> list[NDArray]:
-        """The runner's list, then every array that must live as long as it does."""
+    def _new_workspace(self, tile: Area) -> _Workspace:
         schedule = self.schedule(tile)
         memory = aligned_zeros(schedule.size)
-        records = schedule.records(
+        calls, *tables = schedule.records(
             memory.ctypes.data, lambda array: array.ctypes.data, lambda *key: compiled(self.isa, *key).address
         )
-        return [*records, memory, *(array for task in schedule.tasks for array in task.step.constants)]
+        flags = [
+            (layer.model_name, table[:, HEADER.index("not_finite")])
+            for task, table in zip(schedule.tasks, tables)
+            if isinstance(layer := task.tensors[0][0], Scatter) or (isinstance(layer, Unpack) and layer.depth is None)
+        ]
+        constants = [array for task in schedule.tasks for array in task.step.constants]
+        return _Workspace(calls, tables, flags, [memory, *constants])
 
     def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
         externals = []
@@ -92,17 +110,17 @@ class NativeEngine(Engine):
             self._calls += 1
             self._most_calls = max(self._most_calls, self._calls)
         table = np.array(externals, np.int64)
-        if len(workspace[0]) > 1:
-            self._runner.call(workspace[0].ctypes.data, table.ctypes.data)
+        if len(workspace.calls) > 1:
+            self._runner.call(workspace.calls.ctypes.data, table.ctypes.data)
         with self._lock:
             self._calls -= 1
+            for model_name, flags in workspace.flags:
+                if flags.any():  # the workspace is dropped, so no flag has to be cleared
+                    raise NotFinite.of(model_name)
             self._keep(tile, workspace)
 
-    def _keep(self, tile: Area, workspace: list[NDArray]) -> None:
+    def _keep(self, tile: Area, workspace: _Workspace) -> None:
         """One for every tile would undo what tiles save, so beyond one for each thread, only small ones are kept."""
         count = sum(map(len, self._idle.values())) + 1
-        if (
-            count <= self._most_calls
-            or (count - self._most_calls) * sum(each.nbytes for each in workspace) <= SPARE_BYTES
-        ):
+        if count <= self._most_calls or (count - self._most_calls) * workspace.nbytes <= SPARE_BYTES:
             self._idle[tile].append(workspace)

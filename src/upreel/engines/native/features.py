@@ -1,5 +1,6 @@
 """Kernels that move float features about or apply a formula to them. A vector's lanes are channels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from math import factorial, log
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from upreel.engines.native.emitter import F32, I16, Emitter, Index, Value, scalar, vector
 from upreel.engines.native.kernel import Call, Kernel, Rows, Step
-from upreel.engines.native.planes import levels_to_unit, unit_to_levels
+from upreel.engines.native.planes import flag_not_finite, levels_to_unit, unit_to_levels
 from upreel.models import layers
 from upreel.models.formula import Formula, evaluate
 
@@ -19,6 +20,13 @@ ZERO_COLUMNS = 16  # of zeros kept on each side of a row of features, for the pa
 
 def padded_channels(values: NDArray, depth: int) -> NDArray:
     return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, depth - values.shape[-1])])
+
+
+def formula_constants(layer: layers.Pointwise, depth: int) -> NDArray:
+    """A normalisation is worked out on one pixel. Its spare channels need an epsilon too, or they would be NaN."""
+    if layer.size == (1, 1):
+        return np.pad(layer.constants, [(0, 0), (0, depth - layer.channels)], "edge")
+    return padded_channels(layer.constants, depth)
 
 
 def read_features(e: Emitter, rows: Rows, pointer: Value, *terms: int | tuple[Index, Index]) -> Value:
@@ -36,7 +44,7 @@ def restore_zeros(e: Emitter, call: Call) -> None:
 
 def _sigmoid(e: Emitter, value: Value) -> Value:
     power = e.times(value, -1 / log(2))
-    power = e.smaller(e.larger(power, e.like(power, -60.0)), e.like(power, 60.0))
+    power = e.smaller(e.like(power, 60.0), e.larger(e.like(power, -60.0), power))  # in this order, NaN passes
     shifted = e.fadd(power, e.like(power, ROUNDER))
     fraction = e.fsub(power, e.fsub(shifted, e.like(power, ROUNDER)))
     terms = [e.like(power, log(2) ** degree / factorial(degree)) for degree in range(5, -1, -1)]
@@ -50,6 +58,7 @@ def finish(e: Emitter, call: Call, formula: Formula, place: tuple[Index, Value, 
     """Compute a formula for one vector of channels at (row, x, channel), and store it. Its constants come first."""
     row, x, channel = place
     target = call.output
+    constants: list[Value] = []
 
     def operand(row: Index, x: Index, slot: int) -> Value:
         rows = call.inputs[slot]
@@ -59,18 +68,29 @@ def finish(e: Emitter, call: Call, formula: Formula, place: tuple[Index, Value, 
         is_negative = e.icmp_signed("<", e.bitcast(value, e.ints), e.ints(None))
         return e.select(is_negative, e.times(value, slope), value)
 
+    def constant(slot: int) -> Value:
+        constants.append(e.read(e.floats, call.constants[0], 4 * slot * target.storage.depth, (channel, 4)))
+        return constants[-1]
+
+    def extreme(name: str, pick: Callable[[Value, Value], Value], left: Value, right: Value) -> Value:
+        """NaN must pass. `pick` is one instruction, but passes only its second operand's, and a constant has none."""
+        for first, second in ((left, right), (right, left)):
+            if any(first is each for each in constants):
+                return pick(first, second)
+        return e.apply(name, left, right)
+
     operators = {
         "sum": lambda _: total,
         "input": partial(operand, row, x),
         "single": partial(operand, 0, 0),
-        "constant": lambda slot: e.read(e.floats, call.constants[0], 4 * slot * target.storage.depth, (channel, 4)),
+        "constant": constant,
         "add": e.plus,
         "sub": e.minus,
         "mul": e.times,
-        "max": e.larger,
-        "min": e.smaller,
+        "max": partial(extreme, "maximum", e.larger),
+        "min": partial(extreme, "minimum", e.smaller),
         "sigmoid": lambda value: _sigmoid(e, value),
-        "rsqrt": lambda value: e.fdiv(e.like(value, 1.0), e.apply("sqrt", e.larger(value, e.like(value, 1e-30)))),
+        "rsqrt": lambda value: e.fdiv(e.like(value, 1.0), e.apply("sqrt", value)),
         "leak": leak,
     }
     value = e.convert(evaluate(formula, operators), scalar(target.storage.dtype))  # type: ignore[arg-type]
@@ -172,7 +192,9 @@ class Scatter(Kernel):
                     for pixel in range(e.lanes)
                     for channel in self.order[y * scale : (y + 1) * scale]
                 ]
-                e.write(unit_to_levels(e, e.convert(e.gather(samples), F32)), call.output.pixel(y, x))
+                values = e.convert(e.gather(samples), F32)
+                flag_not_finite(e, call, x, values)
+                e.write(unit_to_levels(e, values), call.output.pixel(y, x))
 
 
 def stack_step(layer: layers.Stack, depth: int) -> Step:

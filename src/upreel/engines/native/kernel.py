@@ -44,7 +44,7 @@ class Signature(NamedTuple):
     tensors: tuple[tuple[Storage, int], ...]  # with their numbers of rows
 
 
-HEADER = ("function", "start", "stop", "row", "width", "scratch")
+HEADER = ("function", "start", "stop", "row", "width", "scratch", "not_finite")  # a kernel writes the last
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,7 @@ class Call:
         record, self.externals = e.function.args
         self.start, self.stop, self.row, self.width = (e.read(I64, record, 8 * index) for index in range(1, 5))
         self.scratch = e.read(POINTER, record, 8 * HEADER.index("scratch"))
+        self.not_finite = e.at(record, 8 * HEADER.index("not_finite"))
         self.constants = [e.read(POINTER, record, 8 * (len(HEADER) + index)) for index in range(signature.constants)]
         tensors, position = [], len(HEADER) + signature.constants
         for storage, count in signature.tensors:

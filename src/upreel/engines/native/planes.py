@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
 import numpy as np
 
-from upreel.engines.native.emitter import F32, I16, I32, Emitter, Value, scalar, vector
+from upreel.engines.native.emitter import BIT, F32, I16, I32, I64, Emitter, Value, scalar, vector
 from upreel.engines.native.kernel import SLACK, Call, Kernel, Step
 from upreel.models import layers
 from upreel.models.int8 import LEVEL_OFFSET
@@ -23,6 +24,17 @@ def unit_to_levels(e: Emitter, values: Value) -> Value:
     bounded = e.smaller(e.larger(values, e.like(values, 0.0)), e.like(values, 1.0))
     whole = e.round(e.fmul(bounded, e.like(values, float(WHITE))))
     return to_levels(e, e.sub(whole, e.like(whole, LEVEL_OFFSET)))
+
+
+def flag_not_finite(e: Emitter, call: Call, x: Value, values: Value) -> None:
+    """Set the call's flag if a sample from column `x` on is NaN or infinite. Those past its end hold anything."""
+    count = values.type.count
+    is_bad = e.fcmp_unordered(">=", e.apply("fabs", values), e.like(values, inf))
+    is_inside = e.icmp_signed(
+        "<", vector(I32, count)(list(range(count))), e.splat(e.trunc(e.sub(call.stop, x), I32), count)
+    )
+    with e.if_then(e.intrinsic(f"llvm.vector.reduce.or.v{count}i1", BIT, e.and_(is_bad, is_inside)), likely=False):
+        e.write(I64(1), call.not_finite)
 
 
 def _unsigned(e: Emitter, words: Value) -> Value:
@@ -44,6 +56,7 @@ class Unpack(Kernel):
         with e.loop(call.start, call.stop, 2 * e.lanes) as x:
             samples = e.read(source.kind(2 * e.lanes), source.pixel(0, x))
             if self.depth is None:
+                flag_not_finite(e, call, x, samples)
                 levels = unit_to_levels(e, samples)
             else:
                 words = e.convert(samples, I16, signed=False)

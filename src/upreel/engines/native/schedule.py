@@ -168,7 +168,7 @@ class Schedule:
         for task, places in zip(self.tasks, self.places):
             (layer, rows), columns = task.tensors[0], task.region[1]
             code = code_of(task.step.kernel, self.signature(task))
-            fields: list = [code, columns.start, columns.stop, rows[:, 0], layer.size[1], workspace]
+            fields: list = [code, columns.start, columns.stop, rows[:, 0], layer.size[1], workspace, 0]
             fields += map(address_of, task.step.constants)
             for index, (tensor, rows) in enumerate(task.tensors):
                 ring = self.rings[tensor]

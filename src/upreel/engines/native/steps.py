@@ -61,7 +61,7 @@ def _step_of(layer: Layer, isa: Isa, precision: str) -> Step:
         case layers.Conv():
             return direct_step(layer, isa, depth)
         case layers.Pointwise():
-            return Step(features.Pointwise(layer.formula), [features.padded_channels(layer.constants, depth)])
+            return Step(features.Pointwise(layer.formula), [features.formula_constants(layer, depth)])
         case layers.Sampled():
             return Step(features.Sampled(layer.corner[1], layer.step))
         case layers.Mean():

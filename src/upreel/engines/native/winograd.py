@@ -6,13 +6,21 @@ Tiles are anchored to the frame, so a part of a frame has the bytes of the whole
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.engines.native.emitter import F32, I16, Emitter, Value
-from upreel.engines.native.features import ROUNDER, finish, padded_channels, read_features, restore_zeros
+from upreel.engines.native.emitter import F32, I16, I32, Emitter, Value
+from upreel.engines.native.features import (
+    ROUNDER,
+    finish,
+    formula_constants,
+    padded_channels,
+    read_features,
+    restore_zeros,
+)
 from upreel.engines.native.isa import Isa
 from upreel.engines.native.kernel import Call, Kernel, Step
 from upreel.engines.native.products import BATCH, Product
@@ -115,8 +123,12 @@ class WinogradConv(Kernel):
         ]
 
     def _transform_in(self, e: Emitter, call: Call, left: Value, half: Value, target: tuple[Value, int]) -> Value:
-        """Write one tile's positions, and return their largest size in each lane."""
-        peaks, (pointer, pitch) = [e.floats([1e-30] * e.lanes)] * 2, target
+        """Write one tile's positions, and return the bits of their largest size in each lane.
+
+        Sizes are compared as integers, in which NaN is the largest, so that it reaches the tile's scale and results.
+        """
+        peaks, (pointer, pitch) = [e.bitcast(e.floats([1e-30] * e.lanes), e.ints)] * 2, target
+        largest = partial(reduce, partial(e.apply, "smax"))
         for source, depth, first in zip(call.inputs, self.depths, accumulate(self.depths, initial=0)):
 
             def vector_of(
@@ -133,20 +145,18 @@ class WinogradConv(Kernel):
                     results = _forward(e, row_of(row))
                     for column, value in enumerate(results):
                         e.write(value, place, column * pitch)
-                    sizes = [e.apply("fabs", value) for value in results]
-                    return [
-                        e.larger(e.larger(e.larger(*sizes[i : i + 2]), sizes[i + 2]), peaks[i // 3]) for i in (0, 3)
-                    ]
+                    sizes = [e.bitcast(e.apply("fabs", value), e.ints) for value in results]
+                    return [largest([*sizes[:3], peaks[0]]), largest([*sizes[3:], peaks[1]])]
 
                 return e.fold((0, SPAN, 1), peaks, along)
 
             peaks = e.fold((0, depth, e.lanes), peaks, vector_of)
-        return e.larger(*peaks)
+        return largest(peaks)
 
     def _quantise(self, e: Emitter, floats: Value, peaks: Value, target: Value) -> Value:
         """Turn one tile into words, and return what one of them is worth."""
         depth = sum(self.depths)
-        peak = e.intrinsic(f"llvm.vector.reduce.fmax.v{e.lanes}f32", F32, peaks, flags=("nnan",))
+        peak = e.bitcast(e.intrinsic(f"llvm.vector.reduce.smax.v{e.lanes}i32", I32, peaks), F32)
         gain = e.splat(e.fdiv(F32(PEAK), peak))
         with e.loop(0, POSITIONS) as position:
             source, place = e.at(floats, (position, 4 * depth)), e.at(target, (position, self.pitches[0]))
@@ -215,5 +225,5 @@ def winograd_step(layer: layers.Conv, isa: Isa, depths: Sequence[int], depth: in
         terms = weights.astype(np.float32)
     product = Product.fitting(isa, depth, terms.shape[1], in_words=in_words)
     kernel = WinogradConv(layer.formula, tuple(depths), layer.pad[1], product)
-    constants = [padded_channels(layer.constants, depth), product.packed(terms, isa.lanes), steps.astype(np.float32)]
+    constants = [formula_constants(layer, depth), product.packed(terms, isa.lanes), steps.astype(np.float32)]
     return Step(kernel, constants, TILE, kernel.scratch_parts[-1])
