@@ -11,6 +11,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
+from urllib.request import ProxyHandler, build_opener
 
 import psutil
 
@@ -114,6 +115,9 @@ def s3_bucket(folder):
     }
     command = [program("weed"), "server", "-s3", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
     command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-s3.port.iceberg=0"]
+    user = {"name": "tests", "credentials": [{"accessKey": "key", "secretKey": "secret"}], "actions": ["Admin"]}
+    Path(folder, "users.json").write_text(json.dumps({"identities": [user]}))
+    command += ["-s3.config=users.json"]
     variables = {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret", "AWS_DEFAULT_REGION": "us-east-1"}
     variables |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}", "AWS_EC2_METADATA_DISABLED": "true"}
     with (
@@ -122,6 +126,10 @@ def s3_bucket(folder):
     ):
         import s3fs
 
+        # Until the volume server has joined, a write waits for a client's whole timeout.
+        status = f"http://127.0.0.1:{ports['master.port']}/dir/status"
+        eventually(lambda: b'"Url"' in build_opener(ProxyHandler({})).open(status).read())
+        s3fs.S3FileSystem.clear_instance_cache()  # of an earlier server
         s3fs.S3FileSystem().mkdir("films")
         yield "s3://films"
 

@@ -20,18 +20,18 @@ def is_url(text: str) -> bool:
 
 
 def path_of(text: str | os.PathLike[str]) -> Path:
-    """For an fsspec address, such as `s3://bucket/key`, the result only acts like a `Path`."""
+    """For an fsspec address, such as `s3://bucket/key`, the result is a `RemotePath`, which acts like a `Path`."""
     if not is_url(text := os.fspath(text)):
         return Path(text)
     if text.lower().startswith(("rtmp", "rtsp", "udp:", "srt:")):
         raise Refused(f"{text.partition(':')[0]} is a live stream, and not a file: use upreel live")
-    upath = import_extra("upath", "cluster", f"{text.partition(':')[0]} storage")
+    remote = import_extra("upreel.remote", "cluster", f"{text.partition(':')[0]} storage")
     try:
-        path = upath.UPath(text, use_listings_cache=False)
+        path = remote.RemotePath(text, use_listings_cache=False)
         _ = path.fs
     except (ValueError, ImportError) as error:
         raise Refused(f"{text} is not storage that can be used: {error}") from None
-    return Path(path.path) if isinstance(path, Path) or path.protocol == "file" else path
+    return Path(path.path) if path.protocol in ("file", "local") else path
 
 
 def is_local(path: Path) -> bool:
@@ -54,17 +54,18 @@ def move(made: Any, path: Any) -> None:
     if is_local(path):
         sync(made)
         made.replace(path)
-    elif is_local(made):
-        with appearing(path) as partial:
-            path.fs.put_file(str(made), partial.path)  # type: ignore[attr-defined]
+    elif not is_local(made):
+        made.move_to(path)
+    elif path.is_object_store:
+        path.upload(made)
     else:
-        path.fs.cp_file(made.path, path.path)
-        made.unlink()
+        with appearing(path) as partial:
+            partial.upload(made)  # type: ignore[attr-defined]
 
 
 def remove_folder(folder: Any) -> None:
     with suppress(OSError):
-        shutil.rmtree(folder) if is_local(folder) else folder.fs.rm(folder.path, recursive=True)
+        shutil.rmtree(folder) if is_local(folder) else folder.remove_tree()
 
 
 def partial_name(folder: Path) -> Path:

@@ -41,6 +41,8 @@ def _folder_name(output: Path, identity: str) -> str:
 @contextmanager
 def workspace(output: Path, work_dir: Path | None) -> Iterator[Workspace]:
     """The folders of the job that makes `output`, locked against other runs. They stay only if they hold chunks."""
+    if work_dir and not is_local(work_dir):
+        work_dir.check_access()  # type: ignore[attr-defined]
     name = _folder_name(output, str(output.resolve() if is_local(output) else output))
     if is_local(output):
         beside = output.with_name(_folder_name(output, output.name))
@@ -59,7 +61,7 @@ def workspace(output: Path, work_dir: Path | None) -> Iterator[Workspace]:
         try:
             space.chunks.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise Refused(f"cannot keep work in {work_dir}: {error.strerror}") from None
+            raise Refused(f"cannot keep work in {work_dir}: {error.strerror or error}") from None
         space.drop_partials()
         yield space
     finally:
