@@ -61,11 +61,11 @@ class RemotePath(ProxyUPath):
         self.check_access()
         return super().write_bytes(data)
 
-    def glob(self, pattern: str, **_: Any) -> Iterator[Self]:  # type: ignore[override]
+    def glob(self, pattern: str, **_: Any) -> Iterator[Self]:
         depth = len(PurePosixPath(pattern).parts)
         return (self / str(name) for name in self._below(depth) if len(name.parts) == depth and name.match(pattern))
 
-    def rglob(self, pattern: str, **_: Any) -> Iterator[Self]:  # type: ignore[override]
+    def rglob(self, pattern: str, **_: Any) -> Iterator[Self]:
         return (self / str(name) for name in self._below() if name.match(pattern))
 
     def _below(self, depth: int | None = None) -> list[PurePosixPath]:
