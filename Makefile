@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Where the tests' programs from conda-forge are installed.
+export UPREEL_SERVERS ?= $(HOME)/.cache/upreel-servers
+# The tests start many Pythons.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 
@@ -7,8 +11,8 @@ demo: .venv/.base
 	$(BIN)/upreel demo
 
 test: .venv/.dev
-	@command -v ffmpeg >/dev/null || { echo "The tests make their clips with ffmpeg, which is not on PATH."; exit 1; }
-	$(BIN)/pytest -n auto --dist loadgroup -q
+	.ci/setup
+	PATH="$$PATH:$(UPREEL_SERVERS)/bin:$(UPREEL_SERVERS)-ffmpeg/bin" $(BIN)/pytest -n auto --dist loadgroup -q
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
