@@ -11,7 +11,6 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
-from urllib.request import ProxyHandler, build_opener
 
 import psutil
 
@@ -126,9 +125,6 @@ def s3_bucket(folder):
     ):
         import s3fs
 
-        # Until the volume server has joined, a write waits for a client's whole timeout.
-        status = f"http://127.0.0.1:{ports['master.port']}/dir/status"
-        eventually(lambda: b'"Url"' in build_opener(ProxyHandler({})).open(status).read())
         s3fs.S3FileSystem.clear_instance_cache()  # of an earlier server
         s3fs.S3FileSystem().mkdir("films")
         yield "s3://films"
