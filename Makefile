@@ -12,7 +12,7 @@ demo: .venv/.base
 
 test: .venv/.dev
 	.ci/setup
-	PATH="$$PATH:$(UPREEL_SERVERS)/bin:$(UPREEL_SERVERS)-ffmpeg/bin" $(BIN)/pytest -n auto --dist loadgroup -q
+	PATH="$(UPREEL_SERVERS)-ffmpeg/bin:$$PATH:$(UPREEL_SERVERS)/bin" $(BIN)/pytest -n auto --dist loadgroup -q
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
