@@ -1,13 +1,25 @@
 """The errors Upreel raises. A message gives the value, what is allowed and the fix, on one line."""
 
 import importlib
+import re
 from types import ModuleType
+
+
+_HTTP_ADDRESS = re.compile(r"(https?://)(?:[^\s/?#]*@)?([^\s?#]*)(?:[?#]\S*?(?=:?(?:\s|$)))?", re.IGNORECASE)
+
+
+def without_secrets(text: str) -> str:
+    """Drops the password and the query from each HTTP address in a text, as a signed address is itself a key."""
+    return _HTTP_ADDRESS.sub(r"\1\2", text)
 
 
 class UpreelError(Exception):
     """Something failed while running."""
 
     exit_status = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
 
 
 class Refused(UpreelError):

@@ -38,6 +38,14 @@ def is_local(path: Path) -> bool:
     return isinstance(path, Path)
 
 
+def file_identity(path: Path) -> object:
+    """The same for every name of a file or folder that exists."""
+    if not is_local(path):
+        return str(path).rstrip("/")
+    stat = path.stat()
+    return (stat.st_dev, stat.st_ino) if stat.st_ino else path.resolve()  # some network shares number no files
+
+
 def exists(path: Path) -> bool:
     """A link that leads nowhere counts."""
     return os.path.lexists(path) if is_local(path) else path.exists()

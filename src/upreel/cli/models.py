@@ -20,7 +20,7 @@ def check_output(path: Path, overwrite: bool) -> None:
 
     if path.suffix != ".onnx":
         raise Refused(f"cannot write {path}: a model's name must end in .onnx")
-    Destination(path).check_writable(None)
+    Destination(path).check_writable()
     Destination(path).check_free(overwrite=overwrite)
 
 

@@ -1,5 +1,6 @@
 """`upreel upscale` and `upreel demo`."""
 
+import signal
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +10,7 @@ import typer
 
 from upreel.cli.display import clock, progress_bar, say, show
 from upreel.cli.options import Json, with_settings
-from upreel.errors import Refused
+from upreel.errors import Refused, without_secrets
 from upreel.jobs.report import Report
 from upreel.settings import Settings
 
@@ -29,10 +30,11 @@ def upscale(
 ) -> int:
     """Upscale videos or stills. If a run stops, the same command resumes it."""
     from upreel.cluster.connection import machines_for
-    from upreel.jobs.batch import is_batch, single_output
+    from upreel.jobs.naming import is_batch, single_output
     from upreel.jobs.job import run_job
     from upreel.jobs.treatment import Models
 
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are removed
     if estimate or is_batch(inputs):
         return _upscale_many(inputs, output, settings, as_json, estimate)
     if output == "-" and (as_json or sys.stdout.isatty()):
@@ -42,7 +44,7 @@ def upscale(
     destination = single_output(inputs[0], output, settings)
     with machines_for(settings) as machines, progress_bar() as bar:
         report = run_job(
-            inputs[0], destination, settings, Models(settings, machines), bar.frames_of(Path(inputs[0]).name)
+            inputs[0], destination, settings, Models(settings, machines), bar.frames_of(Path(without_secrets(inputs[0])).name)
         )
     _tell(report)
     if as_json:
@@ -63,15 +65,19 @@ def _tell(report: Report) -> None:
 
 def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_json: bool, only_estimate: bool) -> int:
     from upreel.cluster.connection import machines_for
-    from upreel.jobs.batch import finished_output, is_batch, listed, run_batch
+    from upreel.jobs.batch import Batch
+    from upreel.jobs.naming import is_batch, list_batch
     from upreel.jobs.forecast import forecast
     from upreel.jobs.treatment import Models
 
-    jobs = listed(inputs, None if only_estimate and not is_batch(inputs) else output, settings)
+    listing = list_batch(inputs, None if only_estimate and not is_batch(inputs) else output, settings)
+    for text, reason in listing.passed_over.items():
+        say(f"passed over {text}: {reason}")
     done, skipped, failed, statuses = [], [], [], set()
     with machines_for(settings) as machines, progress_bar() as bar:
         models = Models(settings, machines)
-        expected = forecast([job for job in jobs if not finished_output(job[1], settings)], settings, models)
+        batch = Batch(listing, settings, models)
+        expected = forecast(batch.remaining, settings, models)
         if expected:
             free = "" if expected.free_megabytes is None else f" of the {expected.free_megabytes:,.0f} MB free"
             size = f"{expected.megabytes:,.0f} MB{free}"
@@ -80,7 +86,7 @@ def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_
             if as_json:
                 show(asdict(expected) if expected else {"files": 0}, as_json=True)
             return 0
-        for outcome in run_batch(jobs, settings, models, lambda text: bar.frames_of(Path(text).name)):
+        for outcome in batch.run(lambda text: bar.frames_of(Path(text).name)):
             if outcome.report:
                 _tell(outcome.report)
                 done.append(outcome.report.as_dict())
@@ -95,7 +101,8 @@ def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_
         say(f"  failed: {failure['input']}")
     if as_json:
         show(
-            {"done": done, "skipped": skipped, "failed": failed, "estimate": expected and asdict(expected)},
+            {"done": done, "skipped": skipped, "failed": failed, "estimate": expected and asdict(expected),
+             "passed_over": [{"input": text, "reason": why} for text, why in listing.passed_over.items()]},
             as_json=True,
         )
     return min(statuses, default=0)

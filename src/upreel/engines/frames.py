@@ -156,6 +156,8 @@ def _inside(
 
 
 def _are_equal(one: Picture, other: Picture) -> bool:
+    if one.frame is other.frame:
+        return True
     if (one.format, one.pixel_aspect) != (other.format, other.pixel_aspect):
         return False
     pairs = list(zip(planes_of(one.frame), planes_of(other.frame)))

@@ -1,36 +1,32 @@
-"""Many inputs in one run: which files they are, what their outputs are called, and what became of each."""
+"""Runs many inputs with one set of options. One bad file does not stop the rest."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path, PurePosixPath
-from urllib.parse import unquote, urlsplit
+from pathlib import Path
 
-from upreel.errors import Refused, UpreelError, as_upreel_error
-from upreel.files import is_url, path_of
-from upreel.jobs.destination import STANDARD_STREAM, Destination
-from upreel.jobs.job import Progress, planned_job
+from upreel.errors import Refused, UpreelError, as_upreel_error, without_secrets
+from upreel.files import file_identity, is_url
+from upreel.jobs.destination import OutputExists
+from upreel.jobs.identity import provenance_for, source_identity
+from upreel.jobs.job import Progress, explained, planned_job
+from upreel.jobs.naming import Listing, make_folder, output_stem
 from upreel.jobs.report import Report
 from upreel.jobs.treatment import Models
 from upreel.media.codecs import SUFFIXES
-from upreel.media.location import NUMBER, is_sequence
+from upreel.media.provenance import Provenance, provenance_of
 from upreel.settings import Settings
 
 BRIEF_AT_ONCE = 2
-MEDIA_SUFFIXES = {
-    *SUFFIXES,
-    *(".3g2", ".3gp", ".asf", ".avi", ".bmp", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264", ".h265", ".hevc"),
-    *(".ivf", ".m2t", ".m2ts", ".m2v", ".mod", ".mpeg", ".mpg", ".mts", ".nut", ".ogv", ".qt", ".rm", ".rmvb"),
-    *(".tod", ".vob", ".webp", ".wmv", ".wtv"),
-}
+DIFFERENCES = Provenance("from another source", "by another model", "with other options")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of one input: a report, an error, or the finished output for which it was skipped."""
+    """What became of one input: a report, an error, or the finished output for which it was skipped."""
 
     input: str
     report: Report | None = None
@@ -38,145 +34,82 @@ class Outcome:
     skipped_for: Path | None = None
 
 
-def is_batch(inputs: Sequence[str]) -> bool:
-    return len(inputs) > 1 or _holds_files(inputs[0])
+class Batch:
+    def __init__(self, listing: Listing, settings: Settings, models: Models) -> None:
+        self.listing, self.settings, self.models = listing, settings, models
+        self.finished = {text: path for text, stem in listing.stems.items() if (path := self._finished(text, stem))}
+        self._inputs = {file_identity(Path(text)) for text in listing.stems if not is_url(text) and Path(text).exists()}
 
+    @property
+    def remaining(self) -> list[tuple[str, Path]]:
+        return [(text, stem) for text, stem in self.listing.stems.items() if text not in self.finished]
 
-def _holds_files(text: str) -> bool:
-    return not text.lower().startswith(("http://", "https://")) and path_of(text).is_dir()
+    def _provenance(self, text: str) -> Provenance:
+        return provenance_for(source_identity(text, self.settings), self.settings, self.models)
 
+    def _finished(self, text: str, stem: Path) -> Path | None:
+        """An output of this source with these options, under either name that the source can be given."""
+        if self.settings.overwrite or Path(text).is_fifo():
+            return None
+        stems = (output_stem(text, stem.parent, self.settings.label, with_suffix=each) for each in (False, True))
+        with suppress(UpreelError), explained():  # a source that cannot be read fails when its turn comes
+            for path in (each.with_name(each.name + suffix) for each in stems for suffix in SUFFIXES):
+                if path.is_file() and (found := provenance_of(path)) and found == self._provenance(text):
+                    lacks_record = self.settings.record and not path.with_name(f"{path.name}.json").exists()
+                    return None if lacks_record else path
+        return None
 
-def is_folder(output: str) -> bool:
-    return output.endswith(("/", "\\")) or Path(output).is_dir()
+    def run(self, progress_of: Callable[[str], Progress]) -> Iterator[Outcome]:
+        """A short file's planning and join leave cores idle, so it runs beside the next. Outcomes keep their order."""
+        yield from (Outcome(text, error=Refused(reason)) for text, reason in self.listing.unreadable.items())
+        waiting: deque[Future[Outcome]] = deque()
+        with ThreadPoolExecutor(BRIEF_AT_ONCE, "file") as pool:
+            for text, stem in self.listing.stems.items():
+                with ExitStack() as stack:
+                    is_brief, finish = self._plan(text, stem, progress_of(without_secrets(text)), stack)
+                    while len(waiting) > (BRIEF_AT_ONCE - 1 if is_brief else 0):
+                        yield waiting.popleft().result()
+                    if is_brief:
+                        waiting.append(pool.submit(_then_close, finish, stack.pop_all()))
+                    else:
+                        yield finish()
+            yield from (future.result() for future in waiting)
 
+    def _plan(self, text: str, stem: Path, progress: Progress, stack: ExitStack) -> tuple[bool, Callable[[], Outcome]]:
+        """Plan one file. Returns whether it is short enough to run beside the next, and a function that runs it."""
+        outcome = partial(Outcome, without_secrets(text))
 
-def _default_stem(text: str, folder: Path | None, label: str, *, with_suffix: bool = False) -> Path:
-    """An output's path without its suffix: beside its input, unless a folder is named."""
-    path = Path(PurePosixPath(unquote(urlsplit(text).path)).name or "video") if is_url(text) else Path(text)
-    name = NUMBER.sub("", path.stem).rstrip("._-") or "sequence" if is_sequence(path) else path.stem
-    return (folder or path.parent) / f"{name}{path.suffix.replace('.', '_') if with_suffix else ''}_{label}"
+        def finish() -> Outcome:
+            try:
+                return outcome(report=run())
+            except Exception as error:
+                return outcome(error=as_upreel_error(error))
 
+        if text in self.finished:
+            return True, partial(outcome, skipped_for=self.finished[text])
+        try:
+            make_folder(stem.parent)
+            plan, run = stack.enter_context(planned_job(text, stem, self.settings, self.models, progress))
+            path = stem.with_name(stem.name + plan.delivery.suffix)
+            if path.exists() and file_identity(path) in self._inputs:
+                raise Refused(f"the output {path} is another input of this run: move it, or name another folder")
+        except OutputExists as error:
+            return True, partial(outcome, error=self._conflict(text, error.path))
+        except Exception as error:
+            return True, partial(outcome, error=as_upreel_error(error))
+        runs_alone = plan.hardware.is_cluster or plan.backend.engine != "native" or self.settings.max_memory
+        return plan.is_brief and not runs_alone, finish
 
-def single_output(text: str, output: str | None, settings: Settings) -> Destination | Path:
-    if output is not None and not is_folder(output):
-        return Destination.of(output)
-    if text == STANDARD_STREAM:
-        raise Refused("standard input has no name to give the output: name one with -o")
-    return _default_stem(text, made_folder(path_of(output)) if output else None, settings.label)
-
-
-def made_folder(folder: Path) -> Path:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise Refused(f"cannot make the folder {folder}: {error.strerror}") from None
-    return folder
-
-
-def files_in(folder: Path, output: Path | None, label: str) -> list[Path]:
-    """The videos and stills below a folder, leaving out hidden ones and what an earlier run made from them."""
-    files = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in MEDIA_SUFFIXES
-        and path.is_file()
-        and not any(part.startswith(".") for part in path.parts[len(folder.parts) :])
-    ]
-    is_alike = output and type(output) is type(folder)
-    if (
-        output
-        and is_alike
-        and output.resolve() != folder.resolve()
-        and output.resolve().is_relative_to(folder.resolve())
-    ):
-        files = [path for path in files if not path.resolve().is_relative_to(output.resolve())]
-    made = {_default_stem(str(path), None, label, with_suffix=each) for path in files for each in (False, True)}
-    return [path for path in files if path.with_suffix("") not in made]
-
-
-def listed(inputs: Sequence[str], output: str | None, settings: Settings) -> list[tuple[str, Path]]:
-    """Each input with its output's path, less the suffix. A folder's own folders are kept under `output`."""
-    if STANDARD_STREAM in (*inputs, output) or (
-        output and Path(output).suffix.lower() in SUFFIXES and not is_folder(output)
-    ):
-        raise Refused("several inputs, or a folder, need files as inputs and a folder as -o")
-    if settings.audio_from:
-        raise Refused("--audio-from names one file's tracks, so it takes one input")
-    root = path_of(output) if output else None
-    found: dict[str, Path | None] = {}
-    for text in inputs:
-        if _holds_files(text):
-            files = files_in(top := path_of(text), root, settings.label)
-            found |= {str(path): root and root.joinpath(*path.parent.parts[len(top.parts) :]) for path in files}
-        else:
-            found[text] = root
-    if not found:
-        raise Refused(f"there is no video or picture in {', '.join(inputs)}")
-    uses = Counter(_default_stem(text, folder, settings.label) for text, folder in found.items())
-    jobs = [
-        (
-            text,
-            _default_stem(
-                text, folder, settings.label, with_suffix=uses[_default_stem(text, folder, settings.label)] > 1
-            ),
-        )
-        for text, folder in found.items()
-    ]
-    owners: dict[Path, str] = {}
-    for text, stem in jobs:
-        if owners.setdefault(stem, text) != text:
-            raise Refused(f"{owners[stem]} and {text} would have the same output: upscale them to different folders")
-    return jobs
-
-
-def finished_output(stem: Path, settings: Settings) -> Path | None:
-    names = () if settings.overwrite else (stem.with_name(stem.name + suffix) for suffix in SUFFIXES)
-    return next((path for path in names if path.exists()), None)
-
-
-def run_batch(
-    jobs: Sequence[tuple[str, Path]], settings: Settings, models: Models, progress_of: Callable[[str], Progress]
-) -> Iterator[Outcome]:
-    """One bad file does not stop the rest. An output only ever appears whole, so one that exists is finished.
-
-    A brief file's planning and join leave cores idle, so it runs beside the next. Outcomes keep their order.
-    """
-    waiting: deque[Future[Outcome]] = deque()
-    with ThreadPoolExecutor(BRIEF_AT_ONCE, "file") as pool:
-        for text, stem in jobs:
-            with ExitStack() as stack:
-                is_brief, finish = _prepared(text, stem, settings, models, progress_of(text), stack)
-                while len(waiting) > (BRIEF_AT_ONCE - 1 if is_brief else 0):
-                    yield waiting.popleft().result()
-                if is_brief:
-                    waiting.append(pool.submit(_then_close, finish, stack.pop_all()))
-                else:
-                    yield finish()
-        yield from (future.result() for future in waiting)
+    def _conflict(self, text: str, path: Path) -> Refused:
+        reasons = ["it does not say what made it"]
+        with suppress(UpreelError), explained():
+            if not Path(text).is_fifo() and (found := provenance_of(path)):
+                pairs = zip(DIFFERENCES, found, self._provenance(text))
+                reasons = [f"it was made {how}" for how, old, new in pairs if old != new] or ["it has no --record"]
+        remedy = "move it, name another folder, or replace it with --overwrite"
+        return Refused(f"{path} exists with other contents ({'; '.join(reasons)}): {remedy}")
 
 
 def _then_close(finish: Callable[[], Outcome], stack: ExitStack) -> Outcome:
     with stack:
         return finish()
-
-
-def _prepared(
-    text: str, stem: Path, settings: Settings, models: Models, progress: Progress, stack: ExitStack
-) -> tuple[bool, Callable[[], Outcome]]:
-    """Whether the rest is brief, and the function that does it."""
-
-    def finish() -> Outcome:
-        try:
-            return Outcome(text, report=run())
-        except Exception as error:
-            return Outcome(text, error=as_upreel_error(error))
-
-    if finished := finished_output(stem, settings):
-        return True, partial(Outcome, text, skipped_for=finished)
-    try:
-        made_folder(stem.parent)
-        plan, run = stack.enter_context(planned_job(text, stem, settings, models, progress))
-    except Exception as error:
-        return True, partial(Outcome, text, error=as_upreel_error(error))
-    is_alone = plan.hardware.is_cluster or plan.backend.engine != "native" or settings.max_memory
-    return plan.is_brief and not is_alone, finish

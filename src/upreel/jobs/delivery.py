@@ -1,5 +1,6 @@
 """Chooses the output's size, codec, colours and container, and refuses one that would lose something."""
 
+import math
 import os
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -14,6 +15,7 @@ from upreel.media.carrying import Cut, timecode_of
 from upreel.media.codecs import CODECS, STILL_CODECS, Needs
 from upreel.media.colour import check_convertible, in_colorspace
 from upreel.media.companion import Companion
+from upreel.media.constant_rate import ConstantRate
 from upreel.media.encoding import Encoder, Encoding, encoder_options
 from upreel.media.formats import BT2020, Colour
 from upreel.media.frames import layout_of
@@ -25,6 +27,7 @@ from upreel.media.muxing import Mux
 from upreel.media.overlays import Canvas
 from upreel.media.progressive import Fields
 from upreel.media.source import FileSource, Source
+from upreel.media.timeline import clock_for
 from upreel.media.tracks import MUXERS, Carriage, plan_carriage
 from upreel.settings import Settings
 
@@ -44,6 +47,7 @@ class Delivery:
     encoding: Encoding
     mux: Mux | None  # for outputs that are containers
     is_single_still: bool
+    constant_rate: ConstantRate | None
     notes: list[str]
 
 
@@ -70,6 +74,16 @@ def plan_delivery(
     check_convertible(source.first.format, target)
     codecs.check_holds(codec, needs, target, is_format_named=bool(settings.pix_fmt))
     suffix, carriage = _container(companion, codec, suffix)
+    is_single_still = codec in STILL_CODECS and not (destination and destination.is_sequence)
+    # ProRes that was chosen only to hold a GIF's transparency is no master.
+    is_master = codec in ("prores", "dnxhr") and bool(settings.codec or needs.master or not needs.has_alpha)
+    has_one_rate = is_master or suffix in (".mxf", ".y4m")
+    rate = None if is_single_still else settings.output_rate or (fields.fastest_rate if has_one_rate else None)
+    start, tracks_cut = _aligned(source, companion, cut, settings)
+    constant_rate = None
+    if rate:
+        filled = (start, _tracks_end(companion, start, tracks_cut)) if suffix == ".mxf" else None
+        constant_rate = _constant_rate(source, rate, cut, filled)
 
     choices = {"crf": settings.crf, "bitrate": settings.bits_a_second, "preset": settings.preset}
     texts = {
@@ -78,7 +92,7 @@ def plan_delivery(
         if value is not None
     }
     options = encoder_options(codec, target, hdr, texts, settings.encoder_options)
-    encoding = Encoding(codec, CODECS[codec].encoder, pixel_format, target, fields.rate, options, suffix != ".ts")
+    encoding = Encoding(codec, CODECS[codec].encoder, pixel_format, target, rate or fields.rate, options, suffix != ".ts")
     notes = [*carriage.notes, *(note for kind, note in UNCARRIED.items() if kind in source.side_data)]
     if profile := source.side_data.get("ICC_PROFILE"):
         if codec in ("png", "jpeg"):
@@ -94,21 +108,44 @@ def plan_delivery(
         encoding = gpus.call(on_hardware, encoding)
     mux = None
     if suffix in MUXERS:
-        canvas, (start, tracks_cut) = Canvas.of(framing, source.first), _aligned(source, companion, cut, settings)
-        label = _timecode(companion, fields, tracks_cut, is_own=not settings.audio_from)
-        mux = Mux(MUXERS[suffix], encoding, source.clock, start, tracks_cut, companion, carriage.methods, label, canvas)
+        label = _timecode(companion, fields, encoding.rate, tracks_cut, is_own=not settings.audio_from)
+        clock = source.clock if not rate or (source.clock / rate).denominator == 1 else clock_for(rate)
+        canvas = Canvas.of(framing, source.first)
+        mux = Mux(MUXERS[suffix], encoding, clock, start, tracks_cut, companion, carriage.methods, label, canvas)
         mux.rehearse()
     else:
         lost = [*carriage.unheld, *["closed captions"] * needs.has_captions, *["HDR10 data"] * needs.has_static_hdr]
         notes += [f"this output holds pictures only, so not {', '.join(lost)}"] if lost else []
-    is_single_still = codec in STILL_CODECS and not (destination and destination.is_sequence)
     if is_single_still and not source.is_still:
         notes.append("only the first frame is written: name the output like frame%05d.png to get all of them")
     if settings.crop == "auto":
         notes.append("--crop auto took {}:{}:{}:{} (left, top, right, bottom)".format(*viewing.margins))
     if settings.audio_from and isinstance(source, FileSource) and source.scan.other_bytes:
         notes.append("the source's own tracks give way to those of --audio-from")
-    return Delivery(suffix, framing, encoding, mux, is_single_still, notes)
+    return Delivery(suffix, framing, encoding, mux, is_single_still, constant_rate, notes)
+
+
+def _constant_rate(source: Source, rate: Fraction, cut: Cut, filled: tuple[Fraction, Fraction] | None) -> ConstantRate:
+    """In step with the source's frames. `filled` are seconds that need pictures even where the source has none."""
+    period, (start, _) = source.clock / rate, cut.in_ticks(source.clock)
+    if not isinstance(source, FileSource):
+        return ConstantRate(rate, source.clock, round(math.ceil(max(start, 0) / period) * period), None)
+    times = source.timeline.times
+    anchor, end = int(times[min(source.rank(int(start)), len(times) - 1)]), Fraction(int(times[-1]))
+    before = math.floor((anchor - max(start, source.first_time)) / period)
+    if filled:
+        before, end = round((anchor - filled[0] * source.clock) / period), max(end, filled[1] * source.clock)
+    origin = anchor - round(before * period)
+    return ConstantRate(rate, source.clock, origin, max(round((end - origin) / period), 1))
+
+
+def _tracks_end(companion: Companion | None, start: Fraction, tracks_cut: Cut) -> Fraction:
+    """When the last audio track ends, in seconds on the picture's clock."""
+    if not companion:
+        return start
+    audio = [track for track in companion.scan.tracks.values() if track.kind == "audio" and track.packets]
+    ends = [track.end * track.base - tracks_cut.start for track in audio if len(companion.scan.shifts.seconds) == 1]
+    return start + max(ends, default=Fraction(0))
 
 
 def _companion(source: Source, settings: Settings) -> Companion | None:
@@ -173,10 +210,10 @@ def _container(file: Companion | None, codec: str, suffix: str | None) -> tuple[
     raise Refused(f"{suffix[1:].upper()} cannot hold {', '.join(carriage(suffix).unheld)}: {remedy}")
 
 
-def _timecode(source: Companion | None, fields: Fields, cut: Cut, *, is_own: bool) -> str | None:
+def _timecode(source: Companion | None, fields: Fields, new_rate: Fraction, cut: Cut, *, is_own: bool) -> str | None:
     if source is None:
         return None
     with source.location.open() as container:
         label = timecode_of(container)
     rate = fields.frame_rate if is_own or not source.rate else source.rate
-    return label and timecode.moved(label, rate, cut.start - source.origin, fields.rate)
+    return label and timecode.moved(label, rate, cut.start - source.origin, new_rate)

@@ -1,14 +1,21 @@
 """Where a job's result goes, and the checks that it can go there without harm."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from upreel.errors import Refused
-from upreel.files import exists, is_local, partial_name, path_of
+from upreel.files import exists, file_identity, partial_name, path_of
 from upreel.media.codecs import SUFFIXES
 from upreel.media.location import NUMBER, numbered, numbers_of
 
 STANDARD_STREAM = "-"
+
+
+class OutputExists(Refused):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} exists: choose another name, or replace it with --overwrite")
+        self.path = path
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class Destination:
             return [numbered(self.path, number) for number in numbers_of(self.path)]
         return [self.path] if self.path and exists(self.path) else []
 
-    def check_writable(self, source: str | None) -> None:
+    def check_writable(self) -> None:
         if self.path is None:
             return
         try:
@@ -52,10 +59,14 @@ class Destination:
             raise Refused(f"cannot write {self.path}: {error.strerror or error}") from None
         if is_folder:
             raise Refused(f"cannot write {self.path}: it is a folder")
-        is_here = source and is_local(self.path) and Path(source).exists() and self.path.exists()
-        if source and (source == str(self.path) or (is_here and self.path.samefile(source))):
-            raise Refused(f"the output {self.path} is the input itself: choose another name")
+
+    def check_apart_from(self, inputs: Iterable[object]) -> None:
+        """`inputs` are the `file_identity` of each file that the job reads."""
+        identities = set(inputs)
+        for path in self.existing():
+            if path.exists() and file_identity(path) in identities:
+                raise Refused(f"the output {path} is the input itself: choose another name")
 
     def check_free(self, *, overwrite: bool) -> None:
         if (existing := self.existing()) and not overwrite:
-            raise Refused(f"{existing[0]} exists: choose another name, or replace it with --overwrite")
+            raise OutputExists(existing[0])

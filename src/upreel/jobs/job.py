@@ -6,15 +6,17 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import av
 
-from upreel.errors import Refused, UpreelError
+from upreel.errors import Refused, UpreelError, without_secrets
 from upreel.files import is_local, partial_name, path_of
+from upreel.jobs.audit import FrameAudit, SourceWatch
 from upreel.jobs.destination import Destination
+from upreel.jobs.identity import provenance_for
 from upreel.jobs.joining import Arrivals, join_stills, join_video, publish
 from upreel.jobs.journal import Journal
 from upreel.jobs.laying_out import make_plan
@@ -24,14 +26,14 @@ from upreel.jobs.plan import Plan
 from upreel.jobs.record import checksums, record_path, source_files, write_record
 from upreel.jobs.report import Report
 from upreel.jobs.running import run_all, write_y4m
-from upreel.jobs.sources import opened
+from upreel.jobs.sources import input_identities, opened
 from upreel.jobs.tally import Tally
 from upreel.jobs.treatment import Models
+from upreel.jobs.unused_options import unused_options
 from upreel.jobs.workspace import Workspace, workspace
+from upreel.media.provenance import Provenance, add_provenance
+from upreel.media.source import FileSource
 from upreel.settings import Settings
-
-MOST_DAMAGE = 0.05  # of the frames, beyond the first few
-FEW_PACKETS = 10
 
 Progress = Callable[[int, int | None, int], object]  # frames done, of how many if known, and how many were saved ones
 
@@ -71,10 +73,11 @@ def planned_job(
     """The plan, and the function that carries it out."""
     started, named = time.perf_counter(), output if isinstance(output, Destination) else None
     if named:
-        _check(named, text, settings)
+        with explained():
+            _check(named, text, settings)
 
     def report() -> Report:
-        return job.report(text, time.perf_counter() - started)
+        return job.report(without_secrets(text), time.perf_counter() - started)
 
     def run() -> Report:
         with explained():
@@ -86,13 +89,17 @@ def planned_job(
         destination = named or Destination(output.with_name(output.name + plan.delivery.suffix))  # type: ignore[union-attr]
         if not named:
             _check(destination, text, settings)
-        job = _Job(plan, destination, settings, models.machines, progress, milestones or Milestones())
+        tracks = plan.delivery.mux.source if plan.delivery.mux and settings.audio_from else None
+        provenance = provenance_for(source.identity + (tracks.scan.identity if tracks else ""), settings, models)
+        job = _Job(plan, destination, provenance, settings, models.machines, progress, milestones or Milestones())
         job.milestones.planned(plan, destination, report)
         yield plan, run
 
 
 def _check(destination: Destination, source: str, settings: Settings) -> None:
-    destination.check_writable(source)
+    destination.check_writable()
+    if destination.existing():
+        destination.check_apart_from(input_identities(source, settings))
     if not destination.is_sequence:  # whose first files may be this job's own, from an interrupted join
         destination.check_free(overwrite=settings.overwrite)
 
@@ -117,22 +124,45 @@ class _Job:
         self,
         plan: Plan,
         destination: Destination,
+        provenance: Provenance,
         settings: Settings,
         machines: Machines,
         progress: Progress,
         milestones: Milestones,
     ) -> None:
         self.plan, self.destination, self.settings, self.machines = plan, destination, settings, machines
-        self.notes, self.progress, self.milestones = list(plan.notes), progress, milestones
+        self.provenance, self.progress, self.milestones = provenance, progress, milestones
+        self.notes = [*plan.notes, *unused_options(plan, settings)]
         self.tally = Tally(self._advance, notes=self.notes)
-        self.saved_frames = self.reused = self.damaged = 0
+        self.audit = FrameAudit(plan, salvage=settings.salvage)
+        files = [plan.source] if isinstance(plan.source, FileSource) else []
+        tracks = [plan.delivery.mux.source] if plan.delivery.mux and settings.audio_from else []
+        self.watches = [SourceWatch(each.location, each.scan) for each in (*files, *tracks) if each]
+        self.saved_frames = self.reused = 0
         self.chunks = len(plan.chunks)
         self.record: tuple[Path, Future] | None = None
+        self._check_chunks: Callable[[], object] = lambda: None
 
     def _advance(self) -> None:
+        """Called as frames are made. Whatever is wrong ends the job now, and not after all its work."""
+        for watch in self.watches:
+            watch.check_now_and_then()
+        self._check_chunks()
         self.progress(self.saved_frames + self.tally.frames + self.tally.in_flight, self.plan.frames, self.saved_frames)
 
+    def _check_sources(self) -> None:
+        for watch in self.watches:
+            watch.check()
+
     def run(self) -> None:
+        try:
+            self._run()
+        except Exception:
+            with suppress(OSError, av.FFmpegError):
+                self._check_sources()  # a source that changed is the cause of whatever else went wrong
+            raise
+
+    def _run(self) -> None:
         path, settings = self.destination.path, self.settings
         if path is None and settings.record:
             raise Refused("--record is kept beside an output, which standard output is not")
@@ -161,21 +191,33 @@ class _Job:
         else:
             arrivals = self._begin(space, journal)
             if not plan.delivery.mux:
-                self._run_missing(journal, arrivals)
-                join_stills(plan, journal, arrivals, self.destination, made, overwrite=overwrite)
-                self._write_record([(each.name, each) for each in self.destination.existing()])
-                self.milestones.publishing(None)
+                self._run_missing(journal, arrivals, None)
+                self._publish_stills(journal, arrivals, made)
                 return
             with ThreadPoolExecutor(1, "join") as pool:
                 joined = pool.submit(join_video, plan, journal, arrivals, made)
                 try:
-                    self._run_missing(journal, arrivals)
-                    joined.result()
+                    self._run_missing(journal, arrivals, joined)
+                    self.notes += joined.result()
                 finally:
                     arrivals.end(is_complete=False)
+            self._check_sources()
+            with made.open("rb+") as output:
+                add_provenance(output, self.destination.suffix, self.provenance)
         self._write_record([(self.destination.path.name, made)])  # first, as an output that exists counts as finished
         self.milestones.publishing(made)
         publish(made, self.destination.path, overwrite=overwrite)
+
+    def _publish_stills(self, journal: Journal, arrivals: Arrivals, scratch: Path) -> None:
+        self._check_sources()
+        paths = join_stills(
+            self.plan, journal, arrivals, self.destination, scratch, self.provenance, overwrite=self.settings.overwrite
+        )
+        if older := sorted(set(self.destination.existing()) - set(paths)):
+            names = older[0].name if len(older) == 1 else f"{older[0].name} to {older[-1].name}"
+            self.notes.append(f"{len(older)} older frames are left beside the {len(paths)} new ones: {names}")
+        self._write_record([(path.name, path) for path in paths])
+        self.milestones.publishing(None)
 
     def _write_record(self, outputs: list[tuple[str, Path]]) -> None:
         if self.record:
@@ -185,45 +227,49 @@ class _Job:
             )
 
     def _write_y4m(self, file: BinaryIO) -> None:
-        if again := write_y4m(self.plan, file, self.tally, self.machines):
-            self.notes.append(f"Y4M has one frame rate, so {again} frames were written again to keep the timing")
-        self.damaged = self.tally.damaged
-        self._check_frames()
+        write_y4m(self.plan, file, self.tally, self.machines, self.audit.add)
+        self._check_sources()
+        self.notes += self.audit.finish()
 
     def _begin(self, space: Workspace, journal: Journal) -> Arrivals:
         chunks = self.plan.chunks
-        saved = {chunk.number for chunk in chunks if journal.has(chunk.number)}
+        whole = [chunk for chunk in chunks if journal.has(chunk.number)]
+        saved = {chunk.number for chunk in whole if self.plan.has_planned_times(chunk, journal.record(chunk.number))}
+        if len(saved) < len(whole):
+            self.notes.append(f"{len(whole) - len(saved)} saved chunks are made again: their frame rate differs")
         self.reused, self.saved_frames = len(saved), sum(len(journal.record(number).times) for number in saved)
         saved_bytes = sum(journal.path(number).stat().st_size for number in saved)
         self._check_space([(space.beside, 1), (space.chunks, 1 - len(saved) / len(chunks))], saved_bytes)
+        count, differences = journal.abandoned(self.plan.describe())
+        if count and not saved:
+            parts = ", ".join(differences) or "plan"
+            self.notes.append(f"{count} chunks of an earlier run cannot be used: this run differs in its {parts}")
         journal.begin(self.plan.describe())
         arrivals = Arrivals(saved)
         journal.on_saved = arrivals.add
         return arrivals
 
-    def _run_missing(self, journal: Journal, arrivals: Arrivals) -> None:
+    def _run_missing(self, journal: Journal, arrivals: Arrivals, joined: Future | None) -> None:
+        audited = 0
+
+        def check_chunks() -> None:
+            nonlocal audited
+            if joined and joined.done() and audited < len(self.plan.chunks):
+                joined.result()
+            while audited in arrivals.saved:
+                self.audit.add(journal.record(audited))
+                audited += 1
+
+        self._check_chunks = check_chunks
+        check_chunks()
         missing = [chunk for chunk in self.plan.chunks if chunk.number not in arrivals.saved]
         run_all(self.plan, missing, journal, self.tally, self.machines, self.settings)
-        self.chunks, lost_captions = len(arrivals.saved), 0
+        check_chunks()
+        self.chunks = audited
         if self.plan.frames and self.chunks != len(self.plan.chunks):
             raise UpreelError(f"only {self.chunks} of {len(self.plan.chunks)} chunks were saved: run again to resume")
-        for record in map(journal.record, range(self.chunks)):
-            self.damaged, lost_captions = self.damaged + record.damaged, lost_captions + record.lost_captions
-        if lost_captions and self.plan.delivery.mux:
-            self.notes.append("closed captions that start part-way are left out: --codec h264 or hevc keeps them")
-        self._check_frames()
+        self.notes += self.audit.finish()
         arrivals.end(is_complete=True)
-
-    def _check_frames(self) -> None:
-        frames, name = self.saved_frames + self.tally.frames, self.plan.source.name
-        if not frames:
-            raise Refused(f"no frame of {name} could be read in the chosen range")
-        if self.damaged > FEW_PACKETS + MOST_DAMAGE * frames and not self.settings.salvage:
-            raise UpreelError(
-                f"{self.damaged} packets of {name} are damaged: --salvage accepts the result, from the saved work"
-            )
-        if self.damaged:
-            self.notes.append(f"{self.damaged} damaged packets were concealed")
 
     def _check_space(self, shares: list[tuple[Path, float]], saved_bytes: int = 0) -> None:
         """Each folder needs a share of the output's size, which saved chunks tell better than a guess does."""
@@ -271,7 +317,8 @@ class _Job:
             fidelity_db=plan.fidelity,
             frames=self.saved_frames + tally.frames,
             frames_repeated=tally.repeats,
-            damaged_packets=self.damaged,
+            frames_lost=self.audit.lost,
+            damaged_packets=self.audit.damaged,
             seconds=round(seconds, 3),
             fps=round(tally.frames / seconds, 3),
             chunks=self.chunks,

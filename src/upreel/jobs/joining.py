@@ -1,8 +1,12 @@
 """Joins saved chunks into the output by copying their packets, as they arrive, and puts it in place."""
 
+import io
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
+from dataclasses import replace
+from fractions import Fraction
 from itertools import chain, count, pairwise
 from pathlib import Path
 
@@ -16,6 +20,7 @@ from upreel.jobs.journal import Journal, Record
 from upreel.jobs.plan import Plan
 from upreel.media.location import numbered
 from upreel.media.muxing import Mux, Timed
+from upreel.media.provenance import Provenance, add_provenance
 from upreel.media.source import FileSource
 
 
@@ -59,12 +64,13 @@ class _DeeperReordering(Exception):
     """A chunk's packets are shown further from their places than the join allowed for."""
 
 
-def join_video(plan: Plan, journal: Journal, numbers: Iterable[int], path: Path) -> None:
+def join_video(plan: Plan, journal: Journal, numbers: Iterable[int], path: Path) -> list[str]:
+    """Returns notes on what was left out."""
     assert plan.delivery.mux
     delay = 0
     while True:
         try:
-            return _join(plan.delivery.mux, journal, numbers, path, delay)
+            return _join(plan, plan.delivery.mux, journal, numbers, path, delay)
         except _DeeperReordering as deeper:
             (delay,) = deeper.args
 
@@ -73,8 +79,16 @@ def _delay_of(record: Record) -> int:
     return max(place - frame for place, frame in enumerate(record.frames))
 
 
-def _join(mux: Mux, journal: Journal, numbers: Iterable[int], path: Path, least_delay: int) -> None:
-    records = (record for record in map(journal.record, numbers) if record.times)
+def _on_the_outputs_clock(record: Record, plan: Plan, clock: int) -> Record:
+    """A constant rate's frames may fall between the source's ticks, so that output has a clock of its own."""
+    if not (rate := plan.constant_rate):
+        return record
+    origin, step = round(Fraction(rate.origin * clock, rate.clock)), int(clock / rate.rate)
+    return replace(record, times=[origin + rate.frame_at(time) * step for time in record.times], last_duration=step)
+
+
+def _join(plan: Plan, mux: Mux, journal: Journal, numbers: Iterable[int], path: Path, least_delay: int) -> list[str]:
+    records = (_on_the_outputs_clock(record, plan, mux.clock) for record in map(journal.record, numbers) if record.times)
     pairs = pairwise(chain(records, [None]))  # a chunk's last frame lasts until the next one's first
     head = next(pairs)
     assert head[0]
@@ -98,28 +112,39 @@ def _join(mux: Mux, journal: Journal, numbers: Iterable[int], path: Path, least_
             decode_times = np.concatenate([earlier, times])
             earlier = decode_times[len(times) :]
             parts.append(times)
-            for (data, frame, is_keyframe), dts in zip(journal.packets(record), decode_times.tolist()):
+            for place, (data, frame, is_keyframe) in enumerate(journal.packets(record)):
+                dts = int(decode_times[place])
                 yield Timed(data, is_keyframe, int(times[frame]), dts, int(durations[frame]))
 
-    mux.write(path, packets(), lambda: np.concatenate(parts), bytes.fromhex(parameter_sets))
+    return mux.write(path, packets(), lambda: np.concatenate(parts), bytes.fromhex(parameter_sets))
 
 
 def join_stills(
-    plan: Plan, journal: Journal, numbers: Iterable[int], destination: Destination, scratch: Path, *, overwrite: bool
-) -> None:
-    """Each packet is a whole file. A sequence keeps its source's numbers, and otherwise counts from 1."""
+    plan: Plan,
+    journal: Journal,
+    numbers: Iterable[int],
+    destination: Destination,
+    scratch: Path,
+    provenance: Provenance,
+    *,
+    overwrite: bool,
+) -> list[Path]:
+    """Each packet is a whole file. A sequence keeps its source's numbers, and otherwise counts from 1.
+
+    Returns the files. No others are touched, even if they have numbers of the same sequence.
+    """
     assert destination.path
-    source, number = plan.source, 1
+    source, first, paths = plan.source, 1, list[Path]()
     if isinstance(source, FileSource) and source.location.first_number is not None:
-        number = source.location.first_number + source.rank(journal.record(0).times[0])
-    stale = set(destination.existing())
+        first = source.location.first_number + source.rank(journal.record(0).times[0])
+    existing = set(destination.existing())
     for record in map(journal.record, numbers):
+        deque(journal.packets(record), 0)  # its checksum, before any of it is published
         for packet in journal.packets(record):
-            path = numbered(destination.path, number) if destination.is_sequence else destination.path
-            number += 1
-            if not (path in stale and path.read_bytes() == packet.data):  # else an interrupted join put it there
-                scratch.write_bytes(packet.data)
+            path = numbered(destination.path, first + len(paths)) if destination.is_sequence else destination.path
+            add_provenance(still := io.BytesIO(packet.data), destination.suffix, provenance)
+            if not (path in existing and path.read_bytes() == still.getvalue()):  # as after an interrupted join
+                scratch.write_bytes(still.getbuffer())
                 publish(scratch, path, overwrite=overwrite)
-            stale.discard(path)
-    for path in stale if overwrite else ():  # the tail of a longer sequence would play on after this one
-        path.unlink()
+            paths.append(path)
+    return paths

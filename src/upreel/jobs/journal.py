@@ -9,7 +9,7 @@ import json
 import secrets
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -17,6 +17,7 @@ from typing import BinaryIO
 from upreel.errors import UpreelError
 from upreel.files import appearing, move, partial_name
 from upreel.media.encoding import Encoded
+from upreel.media.picture import Picture
 
 FORMAT_VERSION = 1
 TAIL_BYTES = 8 + 32
@@ -36,7 +37,17 @@ class Record:
     sizes: list[int] = field(default_factory=list)
     frames: list[int] = field(default_factory=list)
     keyframes: list[int] = field(default_factory=list)
+    source_times: list[int] | None = None  # at a constant rate: of the pictures that its frames stand for
+    repeated: int = 0  # frames that were added to keep that rate
     version: int = FORMAT_VERSION
+
+    def add(self, picture: Picture) -> None:
+        self.times.append(picture.time)
+        self.last_duration = picture.duration
+        self.damaged += picture.damaged
+        if self.source_times is not None:
+            self.source_times += picture.source_times
+            self.repeated += not picture.source_times
 
     @property
     def is_sound(self) -> bool:
@@ -124,7 +135,21 @@ class Journal:
         return self._is_good(self.path(number), number)
 
     def record(self, number: int) -> Record:
-        return _read_record(self.path(number))
+        try:
+            return _read_record(self.path(number))
+        except (ValueError, TypeError, OSError):
+            raise _damaged(number) from None
+
+    def abandoned(self, description: dict[str, object]) -> tuple[int, list[str]]:
+        """How many chunks other plans saved for this output, and the parts of the description that differ."""
+        count, differences = 0, set()
+        for folder in (each for each in self.folder.parent.iterdir() if each.name != self.folder.name and each.is_dir()):
+            if chunks := sum(path.suffix == ".chunk" for path in folder.iterdir()):
+                count += chunks
+                with suppress(OSError, ValueError):
+                    other = json.loads((folder / "plan.json").read_text())
+                    differences |= {name for name, value in description.items() if other.get(name) != value}
+        return count, sorted(differences)
 
     @contextmanager
     def drafting(self, number: int, draft: Path) -> Iterator[ChunkWriter]:
@@ -163,6 +188,17 @@ class Journal:
         self.commit(number, draft)
 
     def packets(self, record: Record) -> Iterator[Encoded]:
+        """The checksum is checked again as they are read, and raises after the last."""
+        digest = hashlib.sha256()
         with self.path(record.number).open("rb") as file:
             for size, frame, is_keyframe in zip(record.sizes, record.frames, record.keyframes):
-                yield Encoded(file.read(size), frame, bool(is_keyframe))
+                digest.update(data := file.read(size))
+                yield Encoded(data, frame, bool(is_keyframe))
+            rest = file.read()
+        digest.update(rest[:-32])
+        if digest.digest() != rest[-32:]:
+            raise _damaged(record.number)
+
+
+def _damaged(number: int) -> UpreelError:
+    return UpreelError(f"the saved chunk {number} was damaged on the disk: run the same command to make it again")

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -18,19 +19,23 @@ from upreel.engines.compose import Treatment, compose
 from upreel.errors import Refused
 from upreel.jobs.delivery import Delivery, plan_delivery
 from upreel.jobs.destination import Destination
+from upreel.jobs.journal import Record
 from upreel.jobs.treatment import Models
 from upreel.media import scenes
 from upreel.media.carrying import Cut
 from upreel.media.codecs import CODECS
+from upreel.media.constant_rate import ConstantRate
 from upreel.media.formats import PictureFormat
 from upreel.media.hardware import use_hardware_decoder
-from upreel.media.progressive import Fields, plan_fields
+from upreel.media.losses import Loss, accept
+from upreel.media.picture import Picture
+from upreel.media.progressive import Fields, plan_fields, progressive
 from upreel.media.source import FileSource, Source
 from upreel.models.program import Program
 from upreel.parallel.layout import Hardware, Layout
 from upreel.settings import Settings
-from upreel.version import __version__
 
+PICTURE_VERSION = "0.2.0"  # the last release that changed the picture for the same plan
 USUAL_CHUNK_SECONDS, LEAST_CHUNK_SECONDS = 10, 1
 CLUSTER_CHUNKS = 16
 BRIEF_PIXELS, BRIEF_MULTIPLY_ADDS = 4 * 10**8, 4 * 10**11
@@ -60,6 +65,7 @@ class Plan:
     reuses_frames: bool
     hardware: Hardware
     layout: Layout
+    losses: list[Loss]  # of the source, in the chosen range
     codec_seconds: float = 0  # of one core, to decode and encode a frame, where that was measured
     tile_difference: float | None = None
 
@@ -109,10 +115,41 @@ class Plan:
         return max(min(round(self.chunk_seconds * self.fields.rate), RUN_BYTES // self.formats[0].frame_bytes), 1)
 
     @property
+    def constant_rate(self) -> ConstantRate | None:
+        return self.delivery.constant_rate
+
+    @property
+    def context(self) -> int:
+        """Pictures before a frame that can change what the model makes of it."""
+        window = self.treatment.window
+        return 2 * (window + scenes.MARGIN) if window > 1 else 0
+
+    @property
     def margin(self) -> int:
         """Source frames before a chunk that can change it."""
-        window = self.treatment.window
-        return self.fields.margin + (2 * (window + scenes.MARGIN) if window > 1 else 0)
+        return self.fields.margin + self.context
+
+    @property
+    def source_span(self) -> tuple[float, float]:
+        """The times of the source's pictures that the output stands for."""
+        start, stop, rate = self.chunks[0].start, self.chunks[-1].stop, self.constant_rate
+        if rate and (frames := rate.frames_before(min(stop, 1 << 62))) != rate.frames:
+            stop = (rate.time_of(frames - 1) + rate.time_of(frames)) / 2
+        return start, stop
+
+    def pictures(self, start: float) -> Iterator[Picture]:
+        """What the model is given, from time `start` on, after some context."""
+        rate = self.constant_rate
+        lead = (self.context + 1) * (rate.time_of(1) - rate.origin) if rate else 0
+        stored = self.source.pictures(int(start) - lead if math.isfinite(start) else None, self.margin)
+        pictures = progressive(stored, self.fields, self.source)
+        return rate.apply(pictures, start) if rate else pictures
+
+    def has_planned_times(self, chunk: Chunk, record: Record) -> bool:
+        """Whether a saved chunk was made at this plan's constant rate, or likewise at none."""
+        if not self.constant_rate:
+            return record.source_times is None
+        return record.times == self.constant_rate.times_in(chunk.start, chunk.stop)
 
     @property
     def other_bytes(self) -> float:
@@ -130,12 +167,14 @@ class Plan:
 
     def describe(self) -> dict[str, object]:
         """What saved chunks depend on, as plain data."""
+        # Every engine gives the same bytes for a built-in model.
+        backend = self.backend if self.treatment.float_models else Backend("native", "int8")
         return {
-            "versions": {"upreel": __version__, "av": av.__version__, "ffmpeg": av.ffmpeg_version_info},
+            "versions": {"upreel": PICTURE_VERSION, "av": av.__version__, "ffmpeg": av.ffmpeg_version_info},
             "source": self.source.fingerprint,
             "fields": repr(self.fields),
             "treatment": self.treatment.identity,
-            "backend": repr(replace(self.backend, devices=(), tuning=0)),
+            "backend": repr(replace(backend, devices=(), tuning=0)),
             "framing": repr(self.delivery.framing),
             "encoding": repr(self.delivery.encoding),
             "chunks": [str(chunk.start) for chunk in self.chunks] + [str(self.chunks[-1].stop)],
@@ -149,24 +188,31 @@ class Plan:
 def draft_plan(source: Source, destination: Destination | None, settings: Settings, models: Models) -> Plan:
     """All but the layout. With no destination, the plan chooses the kind of file."""
     notes = models.notes
-    if isinstance(source, FileSource) and source.scan.is_cut_short:
-        where = f"{source.name} is cut short at {source.timeline.times[-1] / source.clock - source.origin:.2f} s"
-        if not settings.salvage:
-            raise Refused(f"{where}: --salvage upscales the part that can be read")
-        notes.append(where)
     if isinstance(source, FileSource) and source.timeline.is_invented:
         notes.append(f"the source gives every frame the same time, so they are played at {source.rate} fps")
     start = source.origin + settings.start_seconds
     cut = Cut(start, None if settings.duration_seconds is None else start + settings.duration_seconds)
+    first, length = float(settings.start_seconds), float(settings.duration_seconds or math.inf)
+    losses = [loss for loss in source.losses if loss.start < first + length and loss.stop >= first]
+    accept(source.name, losses, salvage=settings.salvage)
     fields = plan_fields(source, settings.deinterlace, settings.field_order)  # type: ignore[arg-type]
     if fields.usual != "progressive":
         found = {"video": "interlaced video", "film": "telecined film"}[fields.usual]
         notes.append(f"{found} is made progressive at {float(fields.rate):.5g} fps")
     has_gpu = models.backends[0].is_on_gpu
     delivery = plan_delivery(source, destination, settings, fields, cut, models.machines if has_gpu else None)
+    if delivery.mux and (tracks := delivery.mux.source):
+        if settings.audio_from:
+            accept(tracks.location.name, tracks.losses, salvage=settings.salvage)
+            notes += [f"{tracks.location.name} {loss.text}" for loss in tracks.losses]
+        else:
+            accept(source.name, tracks.losses, salvage=settings.salvage)
+            losses += tracks.losses
     formats = delivery.framing.cropped(source.first)[0], delivery.encoding.format
     treatment = models.treatment(source.first.shown_format, formats[1], delivery.framing.enlargement(source.first))
     chunks, seconds, frames = _chunks(source, cut, settings, fields)
+    if delivery.constant_rate and frames:
+        frames = delivery.constant_rate.frames_before(chunks[-1].stop)
     if delivery.is_single_still:
         chunks, frames = [chunks[0]._replace(stop=chunks[-1].stop)], 1
     backend, fidelity, remarks = models.choice(
@@ -177,15 +223,11 @@ def draft_plan(source: Source, destination: Destination | None, settings: Settin
         use_hardware_decoder(source, backend.devices[0])
     notes += delivery.notes + remarks
     made = source, fields, treatment, backend, fidelity, delivery, chunks, seconds, frames, notes
-    return Plan(*made, not settings.no_reuse, hardware, Layout())
+    return Plan(*made, not settings.no_reuse, hardware, Layout(), losses)
 
 
 def _chunks(source: Source, cut: Cut, settings: Settings, fields: Fields) -> tuple[list[Chunk], float, int | None]:
-    # A cut that falls a rounding error after a frame's time is meant to fall on it.
-    start, stop = (
-        math.inf if time is None else math.ceil((time - Fraction(1, 2000)) * source.clock)
-        for time in (cut.start, cut.stop)
-    )
+    start, stop = cut.in_ticks(source.clock)
     start = start if settings.start else -math.inf
     if not isinstance(source, FileSource):
         return [Chunk(0, start, stop)], settings.chunk_seconds or USUAL_CHUNK_SECONDS, None

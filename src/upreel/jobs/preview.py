@@ -24,7 +24,7 @@ from upreel.jobs.job import explained
 from upreel.jobs.laying_out import make_plan
 from upreel.jobs.machines import Machines
 from upreel.jobs.plan import Plan
-from upreel.jobs.sources import opened
+from upreel.jobs.sources import input_identities, opened
 from upreel.jobs.treatment import Models
 from upreel.media.formats import RGB, Colour, PictureFormat
 from upreel.media.frames import new_frame, planes_of
@@ -52,7 +52,8 @@ def preview(
             raise Refused("a preview looks at several places in its source, which a pipe does not allow")
         files = [picture, *[picture.with_suffix(".mp4")] * (seconds > 0 and not source.is_still)]
         for file in map(Destination, files):
-            file.check_writable(text)
+            file.check_writable()
+            file.check_apart_from(input_identities(text, versions[0]))
             file.check_free(overwrite=versions[0].overwrite)
         plans = [make_plan(source, None, settings, Models(settings)) for settings in versions]
         draw_crops(plans, picture)

@@ -7,10 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from upreel.errors import Refused
+from upreel.errors import Refused, without_secrets
 from upreel.files import appearing, checksum, exists
 from upreel.jobs.plan import Plan
-from upreel.media.location import numbered, numbers_of
 from upreel.media.source import FileSource, Source
 from upreel.settings import Settings
 from upreel.version import __version__
@@ -32,10 +31,7 @@ def checksums(files: list[tuple[str, Path]]) -> list[dict[str, Any]]:
 
 def source_files(source: Source) -> list[tuple[str, Path]]:
     """A pipe and an HTTP address have none."""
-    if not (isinstance(source, FileSource) and (path := source.location.path)):
-        return []
-    paths = [path] if source.location.first_number is None else [numbered(path, each) for each in numbers_of(path)]
-    return [(each.name, each) for each in paths]
+    return [(path.name, path) for path in source.location.files()] if isinstance(source, FileSource) else []
 
 
 def write_record(
@@ -72,7 +68,10 @@ def write_record(
         },
         "engine": plan.backend.engine,
         "precision": plan.backend.precision,
-        "settings": asdict(settings),
+        "settings": {
+            name: without_secrets(value) if isinstance(value, str) else value
+            for name, value in asdict(settings).items()
+        },
         "crop": _margins(framing.kept(first), first.shown_format.plane_sizes[0]),
         "bars": _margins(framing.placement(first), (framing.height, framing.width)),
         "cadence": {

@@ -21,6 +21,7 @@ class Report:
     fidelity_db: float | None  # of a reduced precision against float32, on the worst sampled crop
     frames: int
     frames_repeated: int  # were equal to the one before, and not computed again
+    frames_lost: int  # that the source should have, and that could not be read
     damaged_packets: int
     seconds: float
     fps: float  # of the frames that this run made

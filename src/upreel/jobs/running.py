@@ -1,6 +1,5 @@
 """Runs chunks: decode, upscale and encode, overlapped."""
 
-import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -12,7 +11,7 @@ from typing import BinaryIO
 from upreel.engines.frames import FrameUpscaler, Pending
 from upreel.engines.rig import Rig
 from upreel.jobs.coordinator import Coordinator
-from upreel.jobs.journal import ChunkWriter, Journal
+from upreel.jobs.journal import ChunkWriter, Journal, Record
 from upreel.jobs.machines import Machines
 from upreel.jobs.overlap import Ahead
 from upreel.jobs.plan import Chunk, Plan
@@ -21,10 +20,10 @@ from upreel.jobs.tasks import tasks_of
 from upreel.media import y4m
 from upreel.media.encoding import Encoder
 from upreel.media.picture import Picture
-from upreel.media.progressive import progressive
 from upreel.settings import Settings
 
 DECODED_AHEAD = 2
+AUDITED_FRAMES = 100
 PATIENCE_SECONDS = 120  # without any worker, on a cluster that was not said to need longer
 
 Writing = Callable[[int], AbstractContextManager[ChunkWriter]]
@@ -50,8 +49,7 @@ def upscaled(
 ) -> Iterator[Iterator[Pending]]:
     """The frames whose times are in a half-open range, in order. An error in any stage ends them all."""
     if given is None:
-        stored = plan.source.pictures(int(span[0]) if math.isfinite(span[0]) else None, plan.margin)
-        pictures = progressive(stored, plan.fields, plan.source)
+        pictures = plan.pictures(span[0])
     else:
         pictures = iter(given)
 
@@ -133,6 +131,7 @@ def run_chunks(
         for chunk in chunks:
             with writing(chunk.number) as writer:
                 record = writer.record
+                record.source_times = [] if plan.constant_rate else None
                 with tally.encode.running():
                     encoder = Encoder(encoding, cores)
                 record.parameter_sets = encoder.parameter_sets.hex()
@@ -141,9 +140,7 @@ def run_chunks(
                     with tally.encode.running():
                         for packet in encoder.encode(frame, picture.captions):
                             writer.add(packet)
-                    record.times.append(picture.time)
-                    record.last_duration = picture.duration
-                    record.damaged += picture.damaged
+                    record.add(picture)
                     record.lost_captions += bool(picture.captions) and not encoder.carries_captions
                     tally.count(pending)
                     pending = next(frames, None)
@@ -153,21 +150,19 @@ def run_chunks(
                 del encoder  # its frames are freed before the next one's are allocated
 
 
-def write_y4m(plan: Plan, file: BinaryIO, tally: Tally, machines: Machines) -> int:
-    """Y4M has one rate and no times, so a frame that lasts longer is written again. Returns how often that was."""
-    encoding = plan.delivery.encoding
+def write_y4m(plan: Plan, file: BinaryIO, tally: Tally, machines: Machines, audit: Callable[[Record], object]) -> None:
+    """Y4M saves no chunks, but `audit` is given records as if it did."""
+    encoding, record = plan.delivery.encoding, Record("", 0, source_times=[])
     file.write(y4m.header(encoding.format, encoding.rate))
-    written, first, previous = 0, None, None
     span = plan.chunks[0].start, plan.chunks[-1].stop
     with upscaler_for(plan, machines, tally) as upscaler, upscaled(plan, upscaler, span, tally) as frames:
         for pending in frames:
-            pending.collect()
-            first = pending.picture.time if first is None else first
-            due = int((pending.picture.time - first) * encoding.rate / plan.source.clock + 0.25)
+            frame = pending.collect()
             with tally.encode.running():
-                for each in [*[previous or pending] * (due - written), pending]:
-                    y4m.write_frame(file, each.frame)
-                    written += 1
-            previous = pending
+                y4m.write_frame(file, frame)
+            record.add(pending.picture)
+            if len(record.times) == AUDITED_FRAMES:
+                audit(record)
+                record = Record("", 0, source_times=[])
             tally.count(pending)
-    return written - tally.frames
+    audit(record)

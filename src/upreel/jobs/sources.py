@@ -1,18 +1,32 @@
 """Opens what the user named as an input."""
 
+import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from upreel.errors import Refused
-from upreel.files import is_url
+from upreel.files import file_identity, is_url, remove_folder
 from upreel.jobs.destination import STANDARD_STREAM
 from upreel.media.location import file_location, locate
 from upreel.media.source import FileSource, PipeSource, Source
 from upreel.settings import Settings
+
+
+COPY_PREFIX = "upreel-pipe-"
+
+
+def input_identities(text: str, settings: Settings) -> list[object]:
+    """The `file_identity` of each file that a job reads."""
+    names = [name for name in (text, settings.audio_from) if name and name != STANDARD_STREAM]
+    paths = [path for name in names for path in locate(os.fspath(name), settings.sequence_rate).files()]
+    redirected = [os.fstat(sys.stdin.fileno())] if text == STANDARD_STREAM else []
+    return [*map(file_identity, paths), *((stat.st_dev, stat.st_ino) for stat in redirected)]
 
 
 @contextmanager
@@ -37,8 +51,20 @@ def opened(text: str, settings: Settings) -> Iterator[Source]:
         if pipe.peek(4).startswith(b"YUV4"):
             yield PipeSource(pipe, name)
             return
-        folder = None if is_url(str(settings.work_dir)) else settings.work_dir
-        saved = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder))) / "input"
+        has_local_work_dir = settings.work_dir and not is_url(str(settings.work_dir))
+        folder = Path(settings.work_dir or "") if has_local_work_dir else Path(tempfile.gettempdir())
+        saved = stack.enter_context(_folder_for_a_copy(folder)) / "input"
         with pipe, saved.open("wb") as file:
             shutil.copyfileobj(pipe, file)
         yield FileSource(file_location(saved, name))
+
+
+@contextmanager
+def _folder_for_a_copy(parent: Path) -> Iterator[Path]:
+    """It is locked while it is in use, so a later run can tell the copies that killed runs left, and remove them."""
+    parent.mkdir(parents=True, exist_ok=True)
+    for copy in parent.glob(f"{COPY_PREFIX}*/input"):
+        with suppress(Timeout, OSError), FileLock(copy.with_name("lock"), blocking=False):
+            remove_folder(copy.parent)
+    with tempfile.TemporaryDirectory(prefix=COPY_PREFIX, dir=parent) as folder, FileLock(Path(folder, "lock")):
+        yield Path(folder)

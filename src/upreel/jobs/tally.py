@@ -23,7 +23,6 @@ class Tally:
     frames: int = 0
     in_flight: int = 0  # frames that workers elsewhere have made, of chunks that are not yet saved
     repeats: int = 0
-    damaged: int = 0
     decode: Stopwatch = field(default_factory=Stopwatch)
     upscale: Stopwatch = field(default_factory=Stopwatch)
     encode: Stopwatch = field(default_factory=Stopwatch)
@@ -38,12 +37,10 @@ class Tally:
         with _LOCK:
             self.frames += 1
             self.repeats += pending.original is not None
-            self.damaged += pending.picture.damaged
             self.advance()
 
     def add(self, other: "Tally") -> None:
         self.frames += other.frames
         self.repeats += other.repeats
-        self.damaged += other.damaged
         for own, more in zip((self.decode, self.upscale, self.encode), (other.decode, other.upscale, other.encode)):
             own.seconds += more.seconds

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from upreel.jobs.plan import Chunk, Plan
 from upreel.media.picture import Picture
-from upreel.media.progressive import progressive
 
 
 class Task(NamedTuple):
@@ -21,11 +20,11 @@ def tasks_of(plan: Plan, chunks: Sequence[Chunk]) -> Iterator[Task]:
 
 
 def _runs(plan: Plan) -> Iterator[Task]:
-    context, length = plan.margin - plan.fields.margin, plan.run_frames
+    context, length = plan.context, plan.run_frames
     number, start, stop = plan.chunks[0]
     held: list[Picture] = []
     first = 0  # of the held pictures that are not only context
-    for picture in progressive(plan.source.pictures(), plan.fields, plan.source):
+    for picture in plan.pictures(start):
         held.append(picture)
         first += picture.time < start
         if len(held) - first > length + context:

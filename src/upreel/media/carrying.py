@@ -1,7 +1,10 @@
 """Carries a source's other tracks, tags and chapters into an output, on the output's clock."""
 
+import math
 import mimetypes
 import re
+import zlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -10,9 +13,10 @@ import av
 from av.container import InputContainer, OutputContainer
 from av.stream import Stream
 
+from upreel.errors import UpreelError
 from upreel.media.location import Location, packets_of
 from upreel.media.overlays import MOVABLE, Canvas
-from upreel.media.scan import Shifts
+from upreel.media.scan import Scan
 from upreel.media.tracks import Method, codec_name, is_cover
 
 # Tags that describe the old file's structure or sizes.
@@ -30,6 +34,14 @@ class Cut:
 
     start: Fraction
     stop: Fraction | None
+
+    def in_ticks(self, clock: int) -> tuple[float, float]:
+        """A cut that falls a rounding error after a frame's time is meant to fall on it."""
+        start, stop = (
+            math.inf if time is None else math.ceil((time - Fraction(1, 2000)) * clock)
+            for time in (self.start, self.stop)
+        )
+        return start, stop
 
 
 def copy_tags(source: Stream | InputContainer, target: Stream | OutputContainer) -> None:
@@ -64,7 +76,7 @@ class Carrier:
         methods: Mapping[int, Method],
         canvas: Canvas,
     ) -> None:
-        self.canvas = canvas
+        self.canvas, self.left_out = canvas, Counter[int]()  # damaged packets, by the source's track
         self.location, self.source, self.methods = location, source, methods
         self.targets: dict[int, Stream] = {}
         self.converters: dict[int, Converter] = {}
@@ -97,22 +109,26 @@ class Carrier:
         name = cover.metadata.get("filename", f"cover{mimetypes.guess_extension(kind)}")
         output.add_attachment(name, kind, data)
 
-    def packets(self, shifts: Shifts, cut: Cut) -> Iterator[av.Packet]:
+    def packets(self, scan: Scan, cut: Cut) -> Iterator[av.Packet]:
         """In file order, addressed to the output's streams, with times from zero."""
         if not self.targets:
             return
         ends: dict[int, int] = {}
-        started: set[int] = set()
+        started, checksums = set[int](), Counter[int]()
         for number, packet in enumerate(packets_of(self.source)):
             index, stream = packet.stream_index, packet.stream
             if index not in self.targets:
                 continue
             target, method = self.targets[index], self.methods[index]
+            checksums[index] += zlib.crc32(packet)
+            if _is_broken_adts(packet):
+                self.left_out[index] += 1
+                continue
             if is_cover(stream):
                 packet.pts = packet.dts = 0
             else:
                 _fill_times(packet, ends)
-                if not _move(packet, shifts.at(index, number), cut, is_started=index in started):
+                if not _move(packet, scan.shifts.at(index, number), cut, is_started=index in started):
                     continue
                 packet = _trimmed(packet, cut)
             started.add(index)
@@ -126,8 +142,19 @@ class Carrier:
                 packet = _with_data(packet, data)
             packet.stream = target
             yield packet
+        if any(checksums[index] != scan.tracks[index].checksum for index in self.targets):
+            raise UpreelError(f"{self.location.name} changed while it was being read, or its connection dropped")
         for converter in self.converters.values():
             yield from converter.converted(None)
+
+
+def _is_broken_adts(packet: av.Packet) -> bool:
+    """AAC from a broadcast has a header in each packet. Muxers refuse the whole track over one packet without it."""
+    context = packet.stream.codec_context
+    if packet.stream.type != "audio" or context.name != "aac" or context.extradata:
+        return False
+    head = bytes(memoryview(packet)[:7])
+    return packet.size <= 9 or head[0] != 0xFF or head[1] & 0xF6 != 0xF0 or (head[2] >> 2 & 15) > 12 or head[6] & 3 > 0
 
 
 def _fill_times(packet: av.Packet, ends: dict[int, int]) -> None:

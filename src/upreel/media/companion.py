@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from upreel.errors import Refused
 from upreel.media.location import Location
+from upreel.media.losses import Loss, audio_losses
 from upreel.media.scan import Scan, scan
 from upreel.media.source import FileSource
 from upreel.media.tracks import is_cover
@@ -19,16 +20,22 @@ class Companion:
     picture_start: Fraction = Fraction(0)
     rate: Fraction | None = None
     formats: tuple[str, str] | None = None  # its picture's codec, and its container
+    picture_end: Fraction | None = None
+
+    @property
+    def losses(self) -> list[Loss]:
+        return list(audio_losses(self.scan, self.picture_end and float(self.picture_end)))
 
     @classmethod
     def of(cls, source: FileSource) -> "Companion":
         start = Fraction(source.first_time, source.clock)
+        end = Fraction(int(source.timeline.times[-1]), source.clock)
         formats = source.codec, source.container_format
         location, scanned = source.location, source.scan
         if scanned.has_late_tracks:
             location = replace(location, is_searched=True)
             scanned = scan(location, source.index)
-        return cls(location, scanned, source.index, source.origin, start, source.rate, formats)
+        return cls(location, scanned, source.index, source.origin, start, source.rate, formats, end)
 
     @classmethod
     def at(cls, location: Location) -> "Companion":

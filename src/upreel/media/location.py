@@ -8,14 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import BinaryIO
 
 import av
 from av.codec.hwaccel import HWAccel
 
-from upreel.errors import Refused
-from upreel.files import is_url, path_of
+from upreel.errors import Refused, without_secrets
+from upreel.files import is_local, is_url, path_of
+from upreel.media.network import http_options
 from upreel.media.picture import LARGEST_INPUT
 
 NUMBER = re.compile(r"%(0\d+)?d")
@@ -24,7 +26,11 @@ REMOTE_BLOCK_BYTES = 4 << 20
 DECODER_OPTIONS = {"max_pixels": str((LARGEST_INPUT + 128) ** 2)}  # or a far larger picture fills memory first
 WHOLE_FILE = {"probesize": str(1 << 62), "analyzeduration": str(1 << 62), "fflags": "+nobuffer"}
 TAG_ERRORS = "surrogateescape"  # tags in old encodings are carried over byte for byte
-
+BLANK_START = bytes(16)
+NEVER_BLANK = (  # codecs in which a packet of zeros is damage, and not black or silence
+    *("h264", "hevc", "av1", "vp8", "vp9", "mpeg1video", "mpeg2video", "mpeg4", "prores", "dnxhd", "dvvideo", "ffv1"),
+    *("mjpeg", "jpeg2000", "png", "aac", "ac3", "eac3", "mp2", "mp3", "dts", "truehd", "flac"),
+)
 
 # Formats whose pictures are all in the one file or connection. Playlists, scripts and the like name others.
 SELF_CONTAINED = (
@@ -54,7 +60,6 @@ class Location:
     def open(self, accelerator: HWAccel | None = None) -> av.container.InputContainer:
         options = {**self.options, **DECODER_OPTIONS, **confinement()}  # opening decodes a frame or two
         options |= WHOLE_FILE if self.is_searched else {}
-        timeout = None if self.path or self.opener else NETWORK_TIMEOUT_SECONDS
         demuxer = None if self.first_number is None else "image2"
         try:
             container = av.open(
@@ -63,7 +68,7 @@ class Location:
                 demuxer,
                 options,
                 metadata_errors=TAG_ERRORS,
-                timeout=timeout,
+                timeout=self._timeout,
                 hwaccel=accelerator,
             )
             if self.is_searched:
@@ -76,6 +81,40 @@ class Location:
                 raise Refused(f"{self.name} is a playlist, or in a format that the service does not open") from None
             raise Refused(f"cannot read {self.name}: {error.strerror}") from None
 
+    def read(self, start: int, size: int) -> bytes:
+        """Raw bytes of the file, by whatever transport its packets come."""
+        data = b""
+        with self._open_raw({"skip_initial_bytes": str(start), "raw_packet_size": str(size)}) as file:
+            for packet in demuxed(file):
+                if len(data := data + bytes(packet)) >= size:
+                    break
+        return data[:size]
+
+    def size(self) -> int:
+        """In bytes, or 0 if a server does not say."""
+        if self.path:
+            return self.path.stat().st_size
+        with self._open_raw({}) as file:
+            return max(file.size, 0)
+
+    def _open_raw(self, options: dict[str, str]) -> av.container.InputContainer:
+        options = self.options | confinement() | options | {"format_whitelist": "data", "probesize": "32"}
+        return av.open(self.opener() if self.opener else self.url, "r", "data", options, timeout=self._timeout)
+
+    def files(self) -> list[Path]:
+        """None for an HTTP address, and one for each frame of a sequence."""
+        if self.path and self.first_number is not None:
+            return [numbered(self.path, number) for number in numbers_of(self.path)]
+        return [self.path] if self.path else []
+
+    def stamp(self) -> list[tuple[float, ...]]:
+        """Changes when a file is written to, and takes no reading. An HTTP address has none."""
+        return [file_stamp(path) for path in self.files()]
+
+    @property
+    def _timeout(self) -> int | None:
+        return None if self.path or self.opener else NETWORK_TIMEOUT_SECONDS
+
 
 def demuxed(container: av.container.InputContainer, *streams: av.stream.Stream) -> Iterator[av.Packet]:
     """The packets that hold data."""
@@ -84,9 +123,22 @@ def demuxed(container: av.container.InputContainer, *streams: av.stream.Stream) 
 
 
 def packets_of(container: av.container.InputContainer, *streams: av.stream.Stream) -> Iterator[av.Packet]:
-    """Those, up to the end of the file or the place where it stops making sense."""
+    """The packets that are not blank, up to the end of the file or the place where it stops making sense."""
     with suppress(av.InvalidDataError):
-        yield from demuxed(container, *streams)
+        yield from filterfalse(is_blank, demuxed(container, *streams))
+
+
+def is_blank(packet: av.Packet) -> bool:
+    """Whether a packet is only zeros, as in a file that was given its full size and then not copied to the end."""
+    if memoryview(packet)[: len(BLANK_START)] != BLANK_START:
+        return False
+    context = packet.stream.codec_context
+    return bool(context) and context.codec.canonical_name in NEVER_BLANK and not bytes(packet).strip(b"\0")
+
+
+def file_stamp(path: Path) -> tuple[float, ...]:
+    stat = path.stat()
+    return stat.st_size, stat.st_mtime, stat.st_ctime if is_local(path) else 0
 
 
 def file_location(path: Path, name: str = "") -> Location:
@@ -102,7 +154,7 @@ def locate(text: str, frame_rate: Fraction) -> Location:
     path = Path(text)
     if is_url(text):
         if text.lower().startswith(("http://", "https://")):
-            return Location(text, text, options={"tls_verify": "1"})
+            return Location(without_secrets(text), text, options=http_options())
         if not (stored := path_of(text)).is_file():
             raise Refused(f"{text} does not exist")
         return Location(text, text, stored, opener=partial(_read_remote, text))

@@ -67,6 +67,7 @@ class Picture:
     orientation: Orientation = Orientation()  # noqa: RUF009
     captions: bytes = b""  # CEA-708 triplets
     damaged: int = 0  # packets that the decoder complained of, up to this picture and since the last
+    source_times: tuple[int, ...] = ()  # at a constant rate: the pictures that it stands for, or none if it repeats
     arrival: float = 0  # when a stream's packet came, on the monotonic clock
 
     def __reduce__(self) -> tuple:

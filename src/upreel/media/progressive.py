@@ -6,7 +6,7 @@ from its frame's own time. So where reading starts changes nothing.
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import chain, groupby, islice, pairwise
 from typing import Literal, NamedTuple
@@ -42,10 +42,20 @@ class Fields:
     is_top_first: bool
     frame_rate: Fraction  # of the source's frames, each of which may be two packets
     trusts_flags: bool = False  # only frames that are flagged as interlaced are looked at
+    has_video: bool = field(default=False, repr=False)  # in some stretch, whatever is usual
 
     @property
     def rate(self) -> Fraction:
         return self.frame_rate * {"progressive": Fraction(1), "video": Fraction(2), "film": Fraction(4, 5)}[self.usual]
+
+    @property
+    def fastest_rate(self) -> Fraction:
+        """The constant rate at which no picture is dropped."""
+        return 2 * self.frame_rate if self.has_video else self.rate
+
+    @property
+    def may_be_film(self) -> bool:
+        return Kind.FILM_AA in self.allowed
 
     def is_at_film_rate(self, picture: Picture, clock: int) -> bool:
         """Whether flags in the stream have already given a frame the time of one of film."""
@@ -92,12 +102,13 @@ def plan_fields(source: Source, mode: Mode, order: str) -> Fields:
     moving = sum(pair.evidence is not Evidence.NONE for pairs in seen for pair in pairs)
     with_fields = counts.total() - counts[Kind.PROGRESSIVE]
     is_proven = could_have_fields and with_fields >= max(LEAST_PROOF, PROOF_SHARE * moving)
+    has_video = counts[Kind.VIDEO] >= LEAST_PROOF
     if is_soft_film:
-        return Fields("film", allowed, is_top_first, frame_rate, True)
+        return Fields("film", allowed, is_top_first, frame_rate, True, has_video)
     if not (is_flagged or is_proven):
         return Fields("progressive", allowed * (source.codec in FIELD_CODECS), is_top_first, frame_rate, True)
     usual = max(shares, key=shares.__getitem__) if counts.total() > 1 else "video" if is_flagged else "progressive"
-    return Fields(usual, allowed, is_top_first, frame_rate)  # type: ignore[arg-type]
+    return Fields(usual, allowed, is_top_first, frame_rate, False, has_video)  # type: ignore[arg-type]
 
 
 def progressive(pictures: Iterable[Picture], fields: Fields, source: Source) -> Iterator[Picture]:

@@ -1,138 +1,151 @@
-"""One pass over a file's packets, with no decoding. Headers lie about rate, count and length; packets do not."""
+"""One pass over a file's packets, with no decoding. Headers can be wrong about rate, count and length."""
 
 import hashlib
+import json
 import zlib
 from array import array
-from bisect import bisect_right
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 
 import av
 import numpy as np
+from av.container import InputContainer
 from numpy.typing import NDArray
 
+from upreel.media.clock_jumps import Shifts, SpanFinder, shifts_of, without_gaps
 from upreel.media.decoding import logged
-from upreel.media.location import Location, demuxed
+from upreel.media.location import Location, demuxed, is_blank
 
 MISSING = np.iinfo(np.int64).min
-LONGEST_GAP_SECONDS = 10  # in a broadcast stream, a longer one is a jump of the clock
 FIELDS = ("pts", "dts", "duration", "pos", "crc", "is_keyframe", "is_discard")
+EXTENT_FIELDS = ("size", "bytes_read", "faults")  # the last two count all tracks' packets before this one
+
+
+@dataclass
+class TrackTotals:
+    """What a track's packets add up to. Times are in `base`."""
+
+    kind: str
+    base: Fraction
+    packets: int = 0
+    size: int = 0
+    checksum: int = 0  # the sum of their CRCs
+    damaged: int = 0  # packets that are blank, or that the demuxer flags as corrupt
+    start: int | None = None
+    end: int = 0
+    duration: int = 0  # the packets' own, which leaves out any gaps
+    gaps: int = 0
+
+    def add(self, size: int, crc: int, time: int | None, duration: int) -> None:
+        self.packets, self.size, self.checksum = self.packets + 1, self.size + size, self.checksum + crc
+        if time is None:
+            time = self.end
+        if self.start is None:
+            self.start = self.end = time
+        self.gaps += 0 < duration < 2 * (time - self.end)
+        self.end, self.duration = max(self.end, time + duration), self.duration + duration
 
 
 @dataclass(frozen=True)
-class Shifts:
-    """What to add to each stream's times to undo the jumps of a clock, by a packet's number in the whole file."""
+class Header:
+    """What a container says of itself."""
 
-    seconds: list[Fraction]
-    starts: dict[int, list[int]]  # for each stream, the packets at which the next shift takes over
-
-    def at(self, stream: int, number: int) -> Fraction:
-        return self.seconds[bisect_right(self.starts.get(stream, ()), number)]
-
-
-NO_SHIFTS = Shifts([Fraction(0)], {})
+    format: str
+    size: int  # in bytes, or 0 if unknown
+    seconds: float | None  # None where FFmpeg only estimates it from the packets
+    indexed_frames: int  # 0 unless it has an index of every frame
+    indexed_bytes: int  # where the last packet in its index ends
+    is_broadcast: bool  # its clock may jump, and a recording of it may start and stop anywhere
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
+    header: Header
+    picture: int  # its stream's index
+    stamp: list[tuple[float, ...]]  # of the file, before it was read
     packets: NDArray  # of the picture, in file order, with `FIELDS`
+    extents: NDArray  # of the same packets, with `EXTENT_FIELDS`
     picture_shifts: NDArray  # in the picture's time base, for each of those packets
     shifts: Shifts
-    counts: dict[int, int]  # of packets, by stream
-    other_bytes: int  # in every other stream
-    fingerprint: str
-    is_cut_short: bool
+    tracks: dict[int, TrackTotals]  # by stream index
+    other_bytes: int  # in every track but the picture
+    end: int  # the place in the file where the last packet ends
+    ends_inside_packet: bool
+    fingerprint: str  # of the picture alone
+    identity: str  # of every track, and the tags and chapters
     has_late_tracks: bool  # that start too far in for opening the file to find them
 
 
-@dataclass
-class _Stretch:
-    """Packets of one stream between two jumps of the clock."""
-
-    number: int  # of its first packet, in the whole file
-    count: int  # of its stream's packets before it
-    first: Fraction
-    ends: list[int] = field(default_factory=lambda: [MISSING, MISSING])  # the last dts, and the latest end of a packet
-
-
 def scan(location: Location, picture: int) -> Scan:
-    rows, digest, other_bytes, is_cut_short = array("q"), hashlib.sha256(), 0, False
-    end = 0  # of the last picture's bytes
+    rows, extents = array("q"), array("q")
+    bytes_read = faults = end = number = 0
+    ends_inside_packet, stamp = False, location.stamp()
     with location.open() as container:
-        may_jump = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
-        bases = {stream.index: stream.time_base or Fraction(1) for stream in container.streams}
-        dense = {picture, *(stream.index for stream in container.streams.audio)}
-        stretches: dict[int, list[_Stretch]] = {index: [] for index in dense}
-        counts = dict.fromkeys(bases, 0)
-        digest.update(container.streams[picture].codec_context.extradata or b"")
+        header = _header(container, picture)
+        tracks = {each.index: TrackTotals(each.type, each.time_base or Fraction(1)) for each in container.streams}
+        continuous = {picture, *(stream.index for stream in container.streams.audio)}
+        finders = {index: SpanFinder(tracks[index].base) for index in continuous}
         try:
-            for number, packet in enumerate(demuxed(container)):
-                index = packet.stream_index
+            for packet in demuxed(container):
+                index, pts, dts, duration = packet.stream_index, packet.pts, packet.dts, packet.duration or 0
+                track, position, size = tracks[index], -1 if packet.pos is None else packet.pos, packet.size
+                is_lost = is_blank(packet)
+                ends_inside_packet = packet.is_corrupt
+                if is_lost or ends_inside_packet:
+                    track.damaged, faults = track.damaged + 1, faults + 1
+                if is_lost:
+                    continue
+                crc = zlib.crc32(packet)
                 if index == picture:
-                    times = (MISSING if time is None else time for time in (packet.pts, packet.dts))
-                    position = -1 if packet.pos is None else packet.pos
-                    end = position + packet.size
-                    crc = zlib.crc32(packet)
-                    rows.extend((*times, packet.duration or 0, position, crc, packet.is_keyframe, packet.is_discard))
-                else:
-                    other_bytes += packet.size
-                if may_jump and index in dense and packet.dts is not None:
-                    _follow(stretches[index], packet, number, counts[index])
-                counts[index] += 1
-                is_cut_short = packet.is_corrupt and not may_jump  # a recording of a broadcast may stop anywhere
+                    times = MISSING if pts is None else pts, MISSING if dts is None else dts
+                    rows.extend((*times, duration, position, crc, packet.is_keyframe, packet.is_discard))
+                    extents.extend((size, bytes_read, faults))
+                if header.is_broadcast and index in finders and dts is not None:
+                    finders[index].add(number, track.packets, dts if pts is None else pts, dts, duration)
+                track.add(size, crc, dts if pts is None else pts, duration)
+                bytes_read, end, number = bytes_read + size, max(end, position + size), number + 1
         except av.InvalidDataError:
-            is_cut_short = True
-        if location.path and location.first_number is None:
-            size = location.path.stat().st_size
-            is_cut_short = is_cut_short or _promised_bytes(container, location.path) > size
-            is_cut_short |= container.format.name == "yuv4mpegpipe" and end < size
+            ends_inside_packet = True
+        fingerprint = hashlib.sha256((container.streams[picture].codec_context.extradata or b"") + rows.tobytes())
+        tags = [holder.metadata for holder in (container, *container.streams)], container.chapters()
         # PyAV lists only the tracks that were known at the start. FFmpeg's own description has them all.
         with logged() as lines:
             lines += container.dumps_format().splitlines()  # type: ignore[attr-defined]
-        has_late_tracks = sum(line.lstrip().startswith("Stream #") for line in lines) > len(bases)
-    digest.update(rows)
-    packets = np.frombuffer(rows, [(name, np.int64) for name in FIELDS])
-    shifts = _shifts(stretches, picture, bases)
-    ticks = np.array([round(seconds / bases[picture]) for seconds in shifts.seconds])
-    firsts = [stretch.count for stretch in stretches[picture][1:]]
-    picture_shifts = ticks[np.searchsorted(firsts, np.arange(len(packets)), side="right")]
-    return Scan(packets, picture_shifts, shifts, counts, other_bytes, digest.hexdigest(), is_cut_short, has_late_tracks)
+    spans = {index: without_gaps(finder, finders) for index, finder in finders.items()}
+    shifts = shifts_of(spans, picture, {index: track.base for index, track in tracks.items()})
+    ticks = np.array([round(seconds / tracks[picture].base) for seconds in shifts.seconds])
+    jumps = [span.packets_before for span in spans[picture][1:]]
+    contents = fingerprint.hexdigest(), [(track.checksum, track.start, track.end) for track in tracks.values()], tags
+    return Scan(
+        header=header,
+        picture=picture,
+        stamp=stamp,
+        packets=np.frombuffer(rows, [(name, np.int64) for name in FIELDS]),
+        extents=np.frombuffer(extents, [(name, np.int64) for name in EXTENT_FIELDS]),
+        picture_shifts=ticks[np.searchsorted(jumps, np.arange(tracks[picture].packets), side="right")],
+        shifts=shifts,
+        tracks=tracks,
+        other_bytes=bytes_read - tracks[picture].size,
+        end=end,
+        ends_inside_packet=ends_inside_packet,
+        fingerprint=fingerprint.hexdigest(),
+        identity=hashlib.sha256(json.dumps(contents, default=str, sort_keys=True).encode()).hexdigest(),
+        has_late_tracks=sum(line.lstrip().startswith("Stream #") for line in lines) > len(tracks),
+    )
 
 
-def _follow(stretches: list[_Stretch], packet: av.Packet, number: int, count: int) -> None:
-    assert packet.dts is not None
-    shown = packet.dts if packet.pts is None else packet.pts
-    step = (packet.dts - stretches[-1].ends[0]) * packet.time_base if stretches else None
-    if step is None or not -0.1 <= step <= LONGEST_GAP_SECONDS:
-        stretches.append(_Stretch(number, count, shown * packet.time_base))
-    stretch = stretches[-1]
-    stretch.first = min(stretch.first, shown * packet.time_base)
-    stretch.ends = [packet.dts, max(stretch.ends[1], shown + (packet.duration or 1))]
-
-
-def _shifts(stretches: dict[int, list[_Stretch]], picture: int, bases: dict[int, Fraction]) -> Shifts:
-    """After each jump, every stream moves by the same amount: the least that keeps any from overlapping itself."""
-    agreeing = {index: own for index, own in stretches.items() if len(own) == len(stretches[picture])}
-    seconds = [Fraction(0)]
-    for jump in range(1, len(stretches[picture])):
-        steps = (own[jump - 1].ends[1] * bases[index] - own[jump].first for index, own in agreeing.items())
-        seconds.append(seconds[-1] + max(steps))
-    starts = {index: [stretch.number for stretch in agreeing.get(index, stretches[picture])[1:]] for index in bases}
-    return Shifts(seconds, starts)
-
-
-def _promised_bytes(container: av.container.InputContainer, path: Path) -> int:
-    """How long the file's own structure says that it is."""
-    if "matroska" in container.format.name:
-        with path.open("rb") as file:
-            head = file.read(256)
-        start = head.find(bytes.fromhex("18538067")) + 4  # the segment, whose size is an EBML integer
-        length = 9 - head[start].bit_length()
-        unknown = (1 << 7 * length) - 1
-        size = int.from_bytes(head[start : start + length]) & unknown
-        return 0 if start < 4 or size == unknown else start + length + size
-    if "mp4" in container.format.name:
-        lasts = [stream.index_entries[-1] for stream in container.streams if len(stream.index_entries)]
-        return max((entry.pos + entry.size for entry in lasts), default=0)
-    return 0
+def _header(container: InputContainer, picture: int) -> Header:
+    name, flags = container.format.name.partition(",")[0], av.format.Flags(container.format.flags)
+    is_broadcast = av.format.Flags.ts_discont in flags
+    is_estimated = is_broadcast or av.format.Flags.no_timestamps in flags or name in ("dv", "yuv4mpegpipe")
+    stream = container.streams[picture]
+    has_index = name in ("mov", "avi") and stream.frames > 0
+    lasts = [each.index_entries[-1] for each in container.streams if name == "mov" and len(each.index_entries)]
+    return Header(
+        format=name,
+        size=max(container.size, 0),
+        seconds=None if is_estimated or not container.duration else container.duration / av.time_base,
+        indexed_frames=sum(entry.size > 0 for entry in stream.index_entries) if has_index else 0,
+        indexed_bytes=max((entry.pos + entry.size for entry in lasts), default=0),
+        is_broadcast=is_broadcast,
+    )

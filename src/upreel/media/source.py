@@ -1,9 +1,10 @@
 """A video to read pictures from: a scanned file, which can be read from any time, or a pipe, which is read once."""
 
+import io
 import secrets
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
@@ -16,11 +17,12 @@ import numpy as np
 from av.codec.hwaccel import HWAccel
 from av.video.frame import PictureType
 
-from upreel.errors import Refused
+from upreel.errors import Refused, UpreelError
 from upreel.media import decoding
 from upreel.media.decoding import Traits
 from upreel.media.formats import UNSPECIFIED
 from upreel.media.location import Location, packets_of
+from upreel.media.losses import Loss, cut_short, find_losses
 from upreel.media.picture import LARGEST_INPUT, Picture, check_size
 from upreel.media.scan import MISSING, scan
 from upreel.media.siting import is_plainly_centred
@@ -29,6 +31,8 @@ from upreel.media.timeline import clock_for, timeline_of
 SAMPLE_RUN = 11  # pictures in a row, enough to see a cadence twice
 SAMPLE_SPACING = 250  # at least so many packets for each run, so that sampling stays a small part of decoding
 MOST_SAMPLE_RUNS = 12
+NEVER_SKIPPED = ("h264", "hevc", "mpeg1video", "mpeg2video")  # in other codecs, a tiny packet may give no picture
+LARGEST_SKIP_BYTES = 32
 IPT_MATRIX = 15
 TEXT_AS_PICTURES = ("ansi", "bintext", "idf", "xbin")
 
@@ -44,6 +48,9 @@ class Source(ABC):
     is_steady: bool = True
     is_still: bool = False
     is_live: bool = False
+    is_broadcast: bool = False
+    identity: str = "a pipe"  # changes whenever anything that reaches the output may have
+    losses: Sequence[Loss] = ()
     fingerprint: str  # changes whenever the pictures may have
     traits: Traits
     first: Picture
@@ -87,6 +94,10 @@ class Source(ABC):
         """About so many single pictures from all over the title."""
         return chain.from_iterable(self.sample_runs())
 
+    def starts_between_keyframes(self, first_shown: float) -> bool:
+        """Whether the frames before the first that could be decoded depend on pictures that the source never had."""
+        return False
+
     def rank(self, time: int) -> int:
         """How many packets are shown before a time."""
         return round(time * self.rate / self.clock)
@@ -123,6 +134,8 @@ class FileSource(Source):
         self.clock, self.rate, self.is_steady = self.timeline.clock, self.timeline.rate, self.timeline.is_steady
         self.first_time = int(self.timeline.times[0])
         self.origin = min([*starts, Fraction(self.first_time, self.clock)])
+        self.identity, self.is_broadcast = self.scan.identity, self.scan.header.is_broadcast
+        self.losses = find_losses(location, self.scan, self.timeline, float(self.origin))
         is_image = self.container_format == "image2" or self.container_format.endswith(("_pipe", "gif", "apng"))
         self.is_still = is_image and len(self.scan.packets) == 1
         first = self.first
@@ -136,6 +149,19 @@ class FileSource(Source):
     def keyframes(self) -> np.ndarray:
         """The numbers of the packets that decoding can start at."""
         return np.flatnonzero(self.scan.packets["is_keyframe"] & (self.timeline.packet_times != MISSING))
+
+    @property
+    def picture_times(self) -> np.ndarray:
+        """The times of the packets that should each give a picture, rising."""
+        gives_picture = self.timeline.packet_times != MISSING
+        if self.codec not in NEVER_SKIPPED:
+            gives_picture &= self.scan.extents["size"] > LARGEST_SKIP_BYTES
+        return np.sort(self.timeline.packet_times[gives_picture])
+
+    def starts_between_keyframes(self, first_shown: float) -> bool:
+        times = self.timeline.packet_times
+        has_clean_start = len(self.keyframes) and self.keyframes[0] == 0 and times[0] == self.first_time
+        return self.is_broadcast or not (has_clean_start or first_shown > times[self.keyframes[1:2]].min(initial=1 << 62))
 
     def rank(self, time: int) -> int:
         return int(np.searchsorted(self.timeline.times, time))
@@ -198,22 +224,27 @@ class FileSource(Source):
 
         Seeks can overshoot or land mid-packet, so one counts only when it meets a packet that the scan knows.
         """
+        known = self.scan.packets
         for may_seek in (True, False) if first else (False,):
             with self.location.open(self.accelerator) as container:
                 stream = container.streams[self.index]
                 packets = (
                     self._numbered(container, stream, first) if may_seek else enumerate(packets_of(container, stream))
                 )
-                has_started = False
+                read = 0
                 for number, packet in packets:
-                    if first <= number < len(self.scan.packets):
+                    if number >= first:
+                        if number >= len(known) or zlib.crc32(packet) != known["crc"][number]:
+                            raise UpreelError(f"{self.name} changed while it was being read")
                         time = int(self.timeline.packet_times[number])
-                        packet.pts, packet.dts, has_started = None if time == MISSING else time, None, True
+                        packet.pts, packet.dts, read = None if time == MISSING else time, None, number + 1
                         yield packet
-                if has_started:
+                if read == len(known):
                     yield None
                     return
-        raise Refused(f"{self.name} changed while it was being read")
+                if read:
+                    break
+        raise UpreelError(f"{self.name} ended early: it changed while it was being read, or its connection dropped")
 
     def _numbered(
         self, container: av.container.InputContainer, stream: av.stream.Stream, first: int
@@ -256,7 +287,8 @@ class PipeSource(OnePassSource):
     def __init__(self, pipe: BinaryIO, name: str) -> None:
         self.name, self.fingerprint = name, secrets.token_hex()
         try:
-            self._container = av.open(pipe, "r", "yuv4mpegpipe")
+            self._pipe = _CountingReader(pipe)
+            self._container = av.open(self._pipe, "r", "yuv4mpegpipe")
         except av.FFmpegError:
             raise Refused(f"{name} has a damaged Y4M header") from None
         stream = picture_stream(self._container, name)
@@ -267,8 +299,23 @@ class PipeSource(OnePassSource):
         self._head = list(islice(self._rest, SAMPLE_RUN))
 
     def _packets(self, step: int) -> Iterator[av.Packet | None]:
+        end = frames = 0
         with self._container:
-            for number, packet in enumerate(packets_of(self._container)):
-                packet.pts = number * step
+            for frames, packet in enumerate(packets_of(self._container), 1):
+                packet.pts, end = (frames - 1) * step, (packet.pos or 0) + packet.size
                 yield packet
+            if frames and self._pipe.count > end:
+                self.losses = [cut_short(float(frames / self.rate))]
             yield None
+
+
+class _CountingReader(io.RawIOBase):
+    """FFmpeg drops part of a frame at the end of a pipe without an error. The count of bytes shows it."""
+
+    def __init__(self, pipe: BinaryIO) -> None:
+        self._pipe, self.count = pipe, 0
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._pipe.read(size)
+        self.count += len(data)
+        return data

@@ -69,7 +69,7 @@ def plan_carriage(source: "Companion", muxer: str | None) -> Carriage:
         if container.chapters() and muxer not in HOLDS_CHAPTERS:
             unheld.append("the chapters")
         for stream in container.streams:
-            is_empty = stream.type != "attachment" and not source.scan.counts[stream.index]
+            is_empty = stream.type != "attachment" and not source.scan.tracks[stream.index].packets
             # Timecode and QuickTime's chapter text are tracks that the muxer makes again from tags and chapters.
             is_remade = stream.type == "data" and (
                 "timecode" in stream.metadata or (codec_name(stream) == "bin_data" and container.chapters())

@@ -1,0 +1,136 @@
+"""Checks, while a job runs, that its source stays the same and that every planned frame is made."""
+
+import math
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from upreel.errors import Refused, UpreelError
+from upreel.jobs.journal import Record
+from upreel.jobs.plan import Plan
+from upreel.media.location import Location
+from upreel.media.losses import Loss, accept, missing_frames
+from upreel.media.scan import Scan, scan
+from upreel.media.source import FileSource
+
+MOST_DAMAGE = 0.05  # of the frames, beyond the first few
+FEW_PACKETS = 10
+MOST_LISTED = 5  # damaged places in a report, before the rest are only counted
+WATCH_SHARE = 0.002  # of a job's time, at most, goes on looking at its source
+
+
+class SourceWatch:
+    """Tells whether a file is still the one that was scanned."""
+
+    def __init__(self, location: Location, scanned: Scan) -> None:
+        self.location, self.scan, self._stamp, self._due = location, scanned, scanned.stamp, 0.0
+
+    def check_now_and_then(self) -> None:
+        if self.location.path and (began := time.monotonic()) >= self._due:
+            self.check()
+            self._due = began + max((time.monotonic() - began) / WATCH_SHARE, 1)
+
+    def check(self) -> None:
+        """A file that was only touched is scanned again, and passes."""
+        name, before = self.location.name, self.scan.header.size
+        try:
+            stamp = self.location.stamp()
+        except FileNotFoundError:
+            raise UpreelError(f"{name} was removed while it was being upscaled") from None
+        if self.location.path and stamp == self._stamp:
+            return
+        size = self.location.size() if self.location.first_number is None else before
+        if size != before or (self.location.path and not self._has_same_contents()):
+            change = "grew" if size > before else "shrank" if size < before else "was rewritten"
+            raise UpreelError(f"{name} {change} while it was being upscaled: run again once it is complete")
+        self._stamp = stamp
+
+    def _has_same_contents(self) -> bool:
+        try:
+            return scan(self.location, self.scan.picture).identity == self.scan.identity
+        except (Refused, IndexError):
+            return False
+
+
+class FrameAudit:
+    """Compares the frames of each chunk, in order, with the source's packets."""
+
+    def __init__(self, plan: Plan, *, salvage: bool) -> None:
+        self.plan, self.salvage, self.losses = plan, salvage, list(plan.losses)
+        self.frames = self.repeated = self.dropped = self.lost_captions = 0
+        self.damaged = sum(loss.frames for loss in plan.losses)
+        self._concealed = 0
+        source, self._last = plan.source, None
+        start, stop = plan.source_span
+        is_checked = isinstance(source, FileSource) and not plan.delivery.is_single_still
+        times = source.picture_times if isinstance(source, FileSource) and is_checked else np.zeros(0, int)
+        self._planned = times[(times >= start) & (times < stop)]
+        self._period = float(source.clock / plan.fields.frame_rate)
+        has_fields = plan.fields.allowed or source.first.frame.interlaced_frame
+        if has_fields and source.codec == "h264" and plan.fields.frame_rate > 31:  # each field may be a packet
+            self._period *= 2
+        self._margin = 1 if has_fields else self._period  # undoing pulldown can drop a first or last frame
+
+    def add(self, record: Record) -> None:
+        made = record.times if record.source_times is None else record.source_times
+        self.frames, self.lost_captions = self.frames + len(record.times), self.lost_captions + record.lost_captions
+        self.damaged, self._concealed = self.damaged + record.damaged, self._concealed + record.damaged
+        self.repeated += record.repeated
+        self.dropped += len(made) + record.repeated - len(record.times)
+        if made and len(self._planned):
+            is_first = self._last is None
+            self._compare([self._planned[0] - self._margin if is_first else self._last, *made], is_first=is_first)
+            self._last = made[-1]
+
+    def _compare(self, made: Sequence[float | None], *, is_first: bool = False) -> None:
+        """A frame is lost where a packet's time falls in too long a gap between those that were made."""
+        source, times = self.plan.source, np.array(made, float)
+        longest = self._period * (1.6 if self.plan.fields.may_be_film else 1.4)
+        for gap in np.flatnonzero(np.diff(times) > longest):
+            first, stop = np.searchsorted(self._planned, [math.floor(times[gap]) + 1, times[gap + 1]])
+            if first == stop:
+                continue
+            start, end = (each / source.clock - float(source.origin) for each in (self._planned[first], times[gap + 1]))
+            loss = missing_frames(start, end, int(stop - first), is_broadcast=source.is_broadcast)
+            if is_first and not gap and source.starts_between_keyframes(times[1]):
+                loss = Loss(f"starts with {loss.frames} frames that need earlier ones, and are left out")
+            self.losses.append(loss)
+            accept(source.name, [loss], salvage=self.salvage, error=UpreelError)
+
+    def finish(self) -> list[str]:
+        """Once every chunk has been added. Returns notes for the report."""
+        plan, name = self.plan, self.plan.source.name
+        if not self.frames:
+            raise Refused(f"no frame of {name} could be read in the chosen range")
+        if len(self._planned):
+            self._compare([self._last, self._planned[-1] + self._margin])
+        if not isinstance(plan.source, FileSource):  # what a pipe lacks is known only at its end
+            self.losses += plan.source.losses
+            accept(name, self.losses, salvage=self.salvage, error=UpreelError)
+        if plan.constant_rate and plan.frames and self.frames != plan.frames:
+            raise UpreelError(f"{self.frames} frames were made, and {plan.frames} were planned; the chunks are kept")
+        if self.damaged > FEW_PACKETS + MOST_DAMAGE * self.frames and not self.salvage:
+            raise UpreelError(
+                f"{self.damaged} packets of {name} are damaged: --salvage accepts the result, from the saved work"
+            )
+        return self._notes()
+
+    @property
+    def lost(self) -> int:
+        return sum(loss.frames for loss in self.losses)
+
+    def _notes(self) -> list[str]:
+        places = [loss for loss in self.losses if loss.frames]
+        others = [loss for loss in self.losses if not loss.frames]
+        notes = [f"{self.plan.source.name} {loss.text}" for loss in (*places[:MOST_LISTED], *others)]
+        if len(places) > MOST_LISTED:
+            notes.append(f"in all, {self.lost} frames are lost in {len(places)} places")
+        if self.plan.constant_rate and (self.repeated or self.dropped):
+            rate = f"{float(self.plan.constant_rate.rate):.5g} fps"
+            notes.append(f"for a constant {rate}, {self.repeated} frames were repeated and {self.dropped} dropped")
+        if self.lost_captions and self.plan.delivery.mux:
+            notes.append("closed captions that start part-way are left out: --codec h264 or hevc keeps them")
+        if self._concealed:
+            notes.append(f"{self._concealed} damaged packets were concealed")
+        return notes

@@ -1,0 +1,144 @@
+"""Which files of a folder are sources, and what their outputs are called. Watched folders use the same rules."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote, urlsplit
+
+from upreel.errors import Refused
+from upreel.files import file_identity, is_url, path_of
+from upreel.jobs.destination import STANDARD_STREAM, Destination
+from upreel.media.codecs import SUFFIXES
+from upreel.media.location import NUMBER, is_sequence
+from upreel.media.provenance import provenance_of
+from upreel.settings import Settings
+
+MEDIA_SUFFIXES = {
+    *SUFFIXES,
+    *(".3g2", ".3gp", ".asf", ".avi", ".bmp", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264", ".h265", ".hevc"),
+    *(".ivf", ".m2t", ".m2ts", ".m2v", ".mod", ".mpeg", ".mpg", ".mts", ".nut", ".ogg", ".ogv", ".qt", ".rm"),
+    *(".rmvb", ".tod", ".vob", ".webp", ".wmv", ".wtv"),
+}
+OWN_OUTPUT = "Upreel made it; name it as an input to upscale it again"
+
+
+@dataclass(frozen=True)
+class Listing:
+    stems: dict[str, Path]  # for each input, its output's path without the suffix
+    passed_over: dict[str, str]  # with the reason for each
+    unreadable: dict[str, str]  # folders and links, which may hide sources
+
+
+def is_batch(inputs: Sequence[str]) -> bool:
+    return len(inputs) > 1 or _is_source_folder(inputs[0])
+
+
+def _is_source_folder(text: str) -> bool:
+    return not text.lower().startswith(("http://", "https://")) and path_of(text).is_dir()
+
+
+def is_folder(output: str) -> bool:
+    return output.endswith(("/", "\\")) or Path(output).is_dir()
+
+
+def output_stem(text: str, folder: Path | None, label: str, *, with_suffix: bool = False) -> Path:
+    """An output's path without its suffix: beside its input, unless a folder is named."""
+    path = Path(text)
+    if is_url(text):
+        is_http = text.lower().startswith("http")
+        path = Path(PurePosixPath(unquote(urlsplit(text).path) if is_http else text).name or "video")
+    name = path.stem
+    if is_sequence(path):
+        name = NUMBER.sub("", name).rstrip("._-") or "sequence"
+    if with_suffix:
+        name += path.suffix.replace(".", "_")
+    return (folder or path.parent) / f"{name}_{label}"
+
+
+def output_stems(folders: Mapping[str, Path | None], label: str) -> dict[str, Path]:
+    """For inputs with their output folders. Those that would share a name keep their own suffixes in it."""
+    uses = Counter(output_stem(text, folder, label) for text, folder in folders.items())
+    return {
+        text: output_stem(text, folder, label, with_suffix=uses[output_stem(text, folder, label)] > 1)
+        for text, folder in folders.items()
+    }
+
+
+def single_output(text: str, output: str | None, settings: Settings) -> Destination | Path:
+    if output is not None and not is_folder(output):
+        return Destination.of(output)
+    if text == STANDARD_STREAM:
+        raise Refused("standard input has no name to give the output: name one with -o")
+    return output_stem(text, make_folder(path_of(output)) if output else None, settings.label)
+
+
+def make_folder(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Refused(f"cannot make the folder {folder}: {error.strerror}") from None
+    return folder
+
+
+def walk(folder: Path, output: Path | None, seen: set | None = None) -> Iterator[tuple[Path, str | OSError | None]]:
+    """Everything below a folder, through links too, each with why it is not a source, or None if it may be one."""
+    seen = set() if seen is None else seen
+    try:
+        seen.add(file_identity(folder))
+        paths = sorted(folder.iterdir())
+    except OSError as error:
+        yield folder, error
+        return
+    for path in paths:
+        if path.name.startswith("."):
+            if not path.name.endswith(".upreel"):
+                yield path, "it is hidden"
+        elif not path.exists():
+            yield path, FileNotFoundError(0, "it is a link that leads nowhere")
+        elif not path.is_dir():
+            is_media = path.suffix.lower() in MEDIA_SUFFIXES and path.is_file()
+            yield path, None if is_media else "its type is not one that a folder run takes"
+        elif output and output.exists() and file_identity(path) == file_identity(output):
+            yield path, "it is the output folder"
+        elif file_identity(path) in seen:
+            yield path, "it leads to a folder that was already read"
+        else:
+            yield from walk(path, output, seen)
+
+
+def list_batch(inputs: Sequence[str], output: str | None, settings: Settings) -> Listing:
+    """A folder's own folders are kept under `output`."""
+    is_one_file = output and Path(output).suffix.lower() in SUFFIXES and not is_folder(output)
+    if STANDARD_STREAM in (*inputs, output) or is_one_file:
+        raise Refused("several inputs, or a folder, need files as inputs and a folder as -o")
+    if settings.audio_from:
+        raise Refused("--audio-from names one file's tracks, so it takes one input")
+    root = path_of(output) if output else None
+    folders, passed_over, unreadable = dict[str, Path | None](), {}, {}
+    for text in inputs:
+        if not _is_source_folder(text):
+            folders[text] = root
+            continue
+        for path, reason in walk(top := path_of(text), root):
+            if isinstance(reason, OSError):
+                unreadable[str(path)] = f"cannot read {path}: {reason.strerror}"
+            elif reason or is_own_output(path):
+                passed_over[str(path)] = reason or OWN_OUTPUT
+            else:
+                folders[str(path)] = root and root.joinpath(*path.parent.parts[len(top.parts) :])
+    if not (folders or unreadable):
+        besides = ", but for Upreel's own outputs: name those as inputs" if OWN_OUTPUT in passed_over.values() else ""
+        raise Refused(f"there is no video or picture in {', '.join(inputs)}{besides}")
+    stems, owners = output_stems(folders, settings.label), dict[Path, str]()
+    for text, stem in stems.items():
+        if owners.setdefault(stem, text) != text:
+            raise Refused(f"{owners[stem]} and {text} would have the same output: upscale them to different folders")
+    return Listing(stems, {text: why for text, why in passed_over.items() if text not in stems}, unreadable)
+
+
+def is_own_output(path: Path) -> bool:
+    try:
+        return provenance_of(path) is not None
+    except OSError:  # its own job will say why it cannot be read
+        return False

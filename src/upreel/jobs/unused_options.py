@@ -1,0 +1,27 @@
+"""Names the options that have no effect on a job, so that none is ignored in silence."""
+
+from upreel.jobs.plan import Plan
+from upreel.settings import Settings
+
+
+def unused_options(plan: Plan, settings: Settings) -> list[str]:
+    """They are not refused, because a profile or a folder's options must suit every kind of source."""
+    encoding, is_y4m = plan.delivery.encoding, plan.delivery.encoding.codec == "y4m"
+    cases = {
+        "the output is one picture": (plan.delivery.is_single_still, ("frame_rate", "duration", "chunk_seconds")),
+        "no fields are separated": (not plan.fields.allowed, ("field_order",)),
+        "the output is full-range": (encoding.format.colour.is_full_range, ("legalize",)),
+        "built-in models keep their colours anyway": (not plan.treatment.float_models, ("no_color_lock",)),
+        "there is no --cluster": (not settings.cluster, ("cluster_wait", "no_shared_storage")),
+        "Y4M has no encoder and no chunks": (is_y4m, ("encoder_option", "chunk_seconds")),
+        "the output holds no other tracks": (not plan.delivery.mux, ("audio_from",)),
+    }
+    notes = [
+        f"--{name.replace('_', '-')} has no effect: {reason}"
+        for reason, (applies, names) in cases.items()
+        for name in names
+        if applies and getattr(settings, name) and getattr(settings, name) != getattr(Settings, name)
+    ]
+    if settings.workers and plan.layout.workers < settings.workers:
+        notes.append(f"--workers {settings.workers} is more than this job can use: it has {plan.layout.workers}")
+    return notes
