@@ -5,8 +5,8 @@ import threading
 from typing import Any
 
 from upreel.cluster.connection import machines_for
-from upreel.jobs.naming import single_output
 from upreel.jobs.job import run_job
+from upreel.jobs.naming import single_output
 from upreel.jobs.report import Report
 from upreel.jobs.treatment import Models
 from upreel.jobs.upscaler import PathLike, Upscaler

@@ -3,14 +3,14 @@
 import importlib
 import re
 from types import ModuleType
-
+from typing import Any
 
 _HTTP_ADDRESS = re.compile(r"(https?://)(?:[^\s/?#]*@)?([^\s?#]*)(?:[?#]\S*?(?=:?(?:\s|$)))?", re.IGNORECASE)
 
 
-def without_secrets(text: str) -> str:
+def without_secrets(text: Any) -> Any:
     """Drops the password and the query from each HTTP address in a text, as a signed address is itself a key."""
-    return _HTTP_ADDRESS.sub(r"\1\2", text)
+    return _HTTP_ADDRESS.sub(r"\1\2", text) if isinstance(text, str) else text
 
 
 class UpreelError(Exception):

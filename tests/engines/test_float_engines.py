@@ -152,10 +152,15 @@ def test_openvino_loads_without_its_telemetry():
     assert not [name for name in modules if "telemetry" in name or name.startswith("openvino.tools.ovc.")]
 
 
-@pytest.mark.parametrize("number", range(9))
-def test_real_models_agree_with_onnx_runtime_on_a_real_picture(shared, number):
-    stateless = [path for path in sorted((shared / "data/models").glob("*.onnx")) if not path.stem.endswith("_step")]
-    model = load_model(str(stateless[number]))
+REAL_MODELS = (
+    *("*TSPAN*", "*multijpg*", "*SPANF3*", "*SuperUltraCompact*", "ArtCNN*", "RealESRGANv2*", "bilibili*"),
+    *("hongyuanyu*", "*general_x4*"),
+)
+
+
+@pytest.mark.parametrize("pattern", REAL_MODELS)
+def test_real_models_agree_with_onnx_runtime_on_a_real_picture(shared, pattern):
+    model = load_model(str(next((shared / "data/models").glob(f"{pattern}.onnx"))))
     with av.open(str(shared / "data/clips/man_dog_720p.mp4")) as container:
         picture = next(container.decode(video=0)).to_ndarray(format="rgb24")[300:347, 600:659]
     planes = np.float32(picture.transpose(2, 0, 1)[: model.facts.channels] / 255).copy()

@@ -19,7 +19,7 @@ from tests import clips
 from tests.networks import compact, saved
 from upreel.jobs import job, running
 from upreel.jobs.journal import Journal
-from upreel.media import decoding, muxing
+from upreel.media import decoding, verification
 
 OPTIONS = {"scale": 2, "chunk_seconds": 0.5}
 ARGUMENTS = "upscale", "in.mp4", "-o", "out.mp4", "--scale", 2, "--chunk-seconds", 0.5
@@ -49,7 +49,7 @@ PLACES = {  # with how often a run reaches each
     "upreel.jobs.journal.ChunkWriter.seal": CHUNKS,
     "upreel.files.sync": CHUNKS,
     "upreel.media.muxing.make_rising": 200,
-    "upreel.media.muxing._verify": 1,
+    "upreel.media.muxing.verify": 1,
     "upreel.jobs.joining.move": 1,
 }
 
@@ -83,7 +83,7 @@ def assert_resumes(undisturbed, reused, **options):
 
 def fail_before_the_join(**options):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(job, "join_video", lambda *_: 1 / 0)
+        patch.setattr(job, "join_video", lambda _, __, arrivals, ___: len(list(arrivals)) / 0)
         upreel.upscale("in.mp4", "out.mp4", **OPTIONS | options)
 
 
@@ -189,9 +189,9 @@ def test_a_join_that_lost_a_frame_is_caught_and_the_old_output_stays(monkeypatch
 
 
 def test_a_join_that_lost_sound_is_caught(monkeypatch):
-    read = muxing.packets_of
+    read = verification.demuxed
     monkeypatch.setattr(
-        muxing, "packets_of", lambda file: (each for each in read(file) if each.stream_index == 0 or each.pts < 9000)
+        verification, "demuxed", lambda file: (each for each in read(file) if each.stream_index == 0 or each.pts < 9000)
     )
     with pytest.raises(upreel.UpreelError, match="lacks audio packets"):
         upreel.upscale("in.mp4", "out.mp4", **OPTIONS)

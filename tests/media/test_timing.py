@@ -88,7 +88,7 @@ def test_frames_that_all_share_one_time_are_spread_out_and_the_report_says_so():
 
 def test_y4m_repeats_frames_to_keep_a_varying_rate_in_time():
     report = upreel.upscale(ffmpeg(SOURCES["variable.mkv"], "in.mkv"), "out.y4m", scale=2)
-    assert (report.frames, len(clips.frames("out.y4m")), clips.video("out.y4m")["r_frame_rate"]) == (40, 58, "30/1")
+    assert (report.frames, len(clips.frames("out.y4m")), clips.video("out.y4m")["r_frame_rate"]) == (58, 58, "30/1")
 
 
 @pytest.mark.parametrize(

@@ -30,8 +30,8 @@ def upscale(
 ) -> int:
     """Upscale videos or stills. If a run stops, the same command resumes it."""
     from upreel.cluster.connection import machines_for
-    from upreel.jobs.naming import is_batch, single_output
     from upreel.jobs.job import run_job
+    from upreel.jobs.naming import is_batch, single_output
     from upreel.jobs.treatment import Models
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are removed
@@ -44,7 +44,11 @@ def upscale(
     destination = single_output(inputs[0], output, settings)
     with machines_for(settings) as machines, progress_bar() as bar:
         report = run_job(
-            inputs[0], destination, settings, Models(settings, machines), bar.frames_of(Path(without_secrets(inputs[0])).name)
+            inputs[0],
+            destination,
+            settings,
+            Models(settings, machines),
+            bar.frames_of(Path(without_secrets(inputs[0])).name),
         )
     _tell(report)
     if as_json:
@@ -66,8 +70,8 @@ def _tell(report: Report) -> None:
 def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_json: bool, only_estimate: bool) -> int:
     from upreel.cluster.connection import machines_for
     from upreel.jobs.batch import Batch
-    from upreel.jobs.naming import is_batch, list_batch
     from upreel.jobs.forecast import forecast
+    from upreel.jobs.naming import is_batch, list_batch
     from upreel.jobs.treatment import Models
 
     listing = list_batch(inputs, None if only_estimate and not is_batch(inputs) else output, settings)
@@ -101,8 +105,13 @@ def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_
         say(f"  failed: {failure['input']}")
     if as_json:
         show(
-            {"done": done, "skipped": skipped, "failed": failed, "estimate": expected and asdict(expected),
-             "passed_over": [{"input": text, "reason": why} for text, why in listing.passed_over.items()]},
+            {
+                "done": done,
+                "skipped": skipped,
+                "failed": failed,
+                "estimate": expected and asdict(expected),
+                "passed_over": [{"input": text, "reason": why} for text, why in listing.passed_over.items()],
+            },
             as_json=True,
         )
     return min(statuses, default=0)

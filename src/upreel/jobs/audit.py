@@ -61,7 +61,8 @@ class FrameAudit:
         self.frames = self.repeated = self.dropped = self.lost_captions = 0
         self.damaged = sum(loss.frames for loss in plan.losses)
         self._concealed = 0
-        source, self._last = plan.source, None
+        self._last: int | None = None  # the time of the latest picture that was made
+        source = plan.source
         start, stop = plan.source_span
         is_checked = isinstance(source, FileSource) and not plan.delivery.is_single_still
         times = source.picture_times if isinstance(source, FileSource) and is_checked else np.zeros(0, int)

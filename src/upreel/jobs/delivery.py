@@ -92,7 +92,9 @@ def plan_delivery(
         if value is not None
     }
     options = encoder_options(codec, target, hdr, texts, settings.encoder_options)
-    encoding = Encoding(codec, CODECS[codec].encoder, pixel_format, target, rate or fields.rate, options, suffix != ".ts")
+    encoding = Encoding(
+        codec, CODECS[codec].encoder, pixel_format, target, rate or fields.rate, options, suffix != ".ts"
+    )
     notes = [*carriage.notes, *(note for kind, note in UNCARRIED.items() if kind in source.side_data)]
     if profile := source.side_data.get("ICC_PROFILE"):
         if codec in ("png", "jpeg"):

@@ -254,7 +254,7 @@ class _Job:
 
         def check_chunks() -> None:
             nonlocal audited
-            if joined and joined.done() and audited < len(self.plan.chunks):
+            if joined and joined.done():
                 joined.result()
             while audited in arrivals.saved:
                 self.audit.add(journal.record(audited))

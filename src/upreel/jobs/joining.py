@@ -88,7 +88,9 @@ def _on_the_outputs_clock(record: Record, plan: Plan, clock: int) -> Record:
 
 
 def _join(plan: Plan, mux: Mux, journal: Journal, numbers: Iterable[int], path: Path, least_delay: int) -> list[str]:
-    records = (_on_the_outputs_clock(record, plan, mux.clock) for record in map(journal.record, numbers) if record.times)
+    records = (
+        _on_the_outputs_clock(record, plan, mux.clock) for record in map(journal.record, numbers) if record.times
+    )
     pairs = pairwise(chain(records, [None]))  # a chunk's last frame lasts until the next one's first
     head = next(pairs)
     assert head[0]

@@ -143,7 +143,9 @@ class Journal:
     def abandoned(self, description: dict[str, object]) -> tuple[int, list[str]]:
         """How many chunks other plans saved for this output, and the parts of the description that differ."""
         count, differences = 0, set()
-        for folder in (each for each in self.folder.parent.iterdir() if each.name != self.folder.name and each.is_dir()):
+        for folder in (
+            each for each in self.folder.parent.iterdir() if each.name != self.folder.name and each.is_dir()
+        ):
             if chunks := sum(path.suffix == ".chunk" for path in folder.iterdir()):
                 count += chunks
                 with suppress(OSError, ValueError):

@@ -97,8 +97,7 @@ def walk(folder: Path, output: Path | None, seen: set | None = None) -> Iterator
         elif not path.exists():
             yield path, FileNotFoundError(0, "it is a link that leads nowhere")
         elif not path.is_dir():
-            is_media = path.suffix.lower() in MEDIA_SUFFIXES and path.is_file()
-            yield path, None if is_media else "its type is not one that a folder run takes"
+            yield path, None if is_media(path) else "its type is not one that a folder run takes"
         elif output and output.exists() and file_identity(path) == file_identity(output):
             yield path, "it is the output folder"
         elif file_identity(path) in seen:
@@ -135,6 +134,10 @@ def list_batch(inputs: Sequence[str], output: str | None, settings: Settings) ->
         if owners.setdefault(stem, text) != text:
             raise Refused(f"{owners[stem]} and {text} would have the same output: upscale them to different folders")
     return Listing(stems, {text: why for text, why in passed_over.items() if text not in stems}, unreadable)
+
+
+def is_media(path: Path) -> bool:
+    return path.suffix.lower() in MEDIA_SUFFIXES and path.is_file()
 
 
 def is_own_output(path: Path) -> bool:

@@ -68,10 +68,7 @@ def write_record(
         },
         "engine": plan.backend.engine,
         "precision": plan.backend.precision,
-        "settings": {
-            name: without_secrets(value) if isinstance(value, str) else value
-            for name, value in asdict(settings).items()
-        },
+        "settings": {name: without_secrets(value) for name, value in asdict(settings).items()},
         "crop": _margins(framing.kept(first), first.shown_format.plane_sizes[0]),
         "bars": _margins(framing.placement(first), (framing.height, framing.width)),
         "cadence": {

@@ -48,10 +48,7 @@ def upscaled(
     plan: Plan, upscaler: FrameUpscaler, span: tuple[float, float], tally: Tally, given: Sequence[Picture] | None = None
 ) -> Iterator[Iterator[Pending]]:
     """The frames whose times are in a half-open range, in order. An error in any stage ends them all."""
-    if given is None:
-        pictures = plan.pictures(span[0])
-    else:
-        pictures = iter(given)
+    pictures = plan.pictures(span[0]) if given is None else iter(given)
 
     def depth() -> int:
         return upscaler.frames_at_once // (1 if plan.hardware.is_cluster else plan.layout.workers) + 1

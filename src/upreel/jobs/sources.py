@@ -17,7 +17,6 @@ from upreel.media.location import file_location, locate
 from upreel.media.source import FileSource, PipeSource, Source
 from upreel.settings import Settings
 
-
 COPY_PREFIX = "upreel-pipe-"
 
 

@@ -153,8 +153,10 @@ def _is_broken_adts(packet: av.Packet) -> bool:
     context = packet.stream.codec_context
     if packet.stream.type != "audio" or context.name != "aac" or context.extradata:
         return False
-    head = bytes(memoryview(packet)[:7])
-    return packet.size <= 9 or head[0] != 0xFF or head[1] & 0xF6 != 0xF0 or (head[2] >> 2 & 15) > 12 or head[6] & 3 > 0
+    head = bytes(memoryview(packet)[:7]).ljust(7, b"\0")
+    has_sync, rate_index = head[0] == 0xFF and head[1] & 0xF6 == 0xF0, head[2] >> 2 & 15
+    length, further_blocks = int.from_bytes(head[3:6]) >> 5 & 0x1FFF, head[6] & 3
+    return not (has_sync and rate_index <= 12 and 9 < length <= packet.size) or bool(further_blocks and not head[1] & 1)
 
 
 def _fill_times(packet: av.Packet, ends: dict[int, int]) -> None:

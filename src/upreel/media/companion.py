@@ -24,7 +24,7 @@ class Companion:
 
     @property
     def losses(self) -> list[Loss]:
-        return list(audio_losses(self.scan, self.picture_end and float(self.picture_end)))
+        return list(audio_losses(self.scan, self.picture_end))
 
     @classmethod
     def of(cls, source: FileSource) -> "Companion":

@@ -26,6 +26,7 @@ REMOTE_BLOCK_BYTES = 4 << 20
 DECODER_OPTIONS = {"max_pixels": str((LARGEST_INPUT + 128) ** 2)}  # or a far larger picture fills memory first
 WHOLE_FILE = {"probesize": str(1 << 62), "analyzeduration": str(1 << 62), "fflags": "+nobuffer"}
 TAG_ERRORS = "surrogateescape"  # tags in old encodings are carried over byte for byte
+UNREADABLE = av.InvalidDataError, av.error.MemoryError  # a damaged length can ask for gigabytes
 BLANK_START = bytes(16)
 NEVER_BLANK = (  # codecs in which a packet of zeros is damage, and not black or silence
     *("h264", "hevc", "av1", "vp8", "vp9", "mpeg1video", "mpeg2video", "mpeg4", "prores", "dnxhd", "dvvideo", "ffv1"),
@@ -58,7 +59,7 @@ class Location:
     is_searched: bool = False  # read to its end on opening, to find tracks that start late, as a DVD's subtitles do
 
     def open(self, accelerator: HWAccel | None = None) -> av.container.InputContainer:
-        options = {**self.options, **DECODER_OPTIONS, **confinement()}  # opening decodes a frame or two
+        options = self._options | DECODER_OPTIONS  # opening decodes a frame or two
         options |= WHOLE_FILE if self.is_searched else {}
         demuxer = None if self.first_number is None else "image2"
         try:
@@ -95,10 +96,10 @@ class Location:
         if self.path:
             return self.path.stat().st_size
         with self._open_raw({}) as file:
-            return max(file.size, 0)
+            return max(file.size or 0, 0)
 
     def _open_raw(self, options: dict[str, str]) -> av.container.InputContainer:
-        options = self.options | confinement() | options | {"format_whitelist": "data", "probesize": "32"}
+        options = self._options | options | {"format_whitelist": "data", "probesize": "32"}
         return av.open(self.opener() if self.opener else self.url, "r", "data", options, timeout=self._timeout)
 
     def files(self) -> list[Path]:
@@ -112,19 +113,27 @@ class Location:
         return [file_stamp(path) for path in self.files()]
 
     @property
+    def _options(self) -> dict[str, str]:
+        """Worked out where the file is opened, as a worker has its own certificates."""
+        return self.options | ({} if self.path else http_options()) | confinement()
+
+    @property
     def _timeout(self) -> int | None:
         return None if self.path or self.opener else NETWORK_TIMEOUT_SECONDS
 
 
 def demuxed(container: av.container.InputContainer, *streams: av.stream.Stream) -> Iterator[av.Packet]:
     """The packets that hold data."""
-    with suppress(IndexError):  # which PyAV can raise after the last, if a track has appeared since the start
-        yield from (packet for packet in container.demux(*streams) if packet.size)
+    while True:
+        with suppress(av.BlockingIOError):  # MPEG-TS gives this up each time that it has skipped 64 KiB of damage
+            with suppress(IndexError):  # which PyAV can raise after the last, if a track has appeared since the start
+                yield from (packet for packet in container.demux(*streams) if packet.size)
+            return
 
 
 def packets_of(container: av.container.InputContainer, *streams: av.stream.Stream) -> Iterator[av.Packet]:
     """The packets that are not blank, up to the end of the file or the place where it stops making sense."""
-    with suppress(av.InvalidDataError):
+    with suppress(*UNREADABLE):
         yield from filterfalse(is_blank, demuxed(container, *streams))
 
 
@@ -154,7 +163,7 @@ def locate(text: str, frame_rate: Fraction) -> Location:
     path = Path(text)
     if is_url(text):
         if text.lower().startswith(("http://", "https://")):
-            return Location(without_secrets(text), text, options=http_options())
+            return Location(without_secrets(text), text)
         if not (stored := path_of(text)).is_file():
             raise Refused(f"{text} does not exist")
         return Location(text, text, stored, opener=partial(_read_remote, text))

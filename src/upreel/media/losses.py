@@ -7,6 +7,7 @@ alone may be wrong. So a loss counts as a shortfall only where the file's bytes 
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,7 @@ REORDERING = 8  # packets either side of a damaged place whose times may surroun
 TIGHT_FORMATS = ("matroska", "flv", "nut", "ivf")  # no padding between packets, so any unread bytes were skipped
 LEAST_HOLE_BYTES, LEAST_ZERO_RUN, MOST_HOLES_READ, SAMPLE_BYTES = 64, 4096, 16, 1 << 20
 LEAST_TAIL_SHARE = 0.01  # of the file; indexes and padding at its end take less
-UNEQUAL_SECONDS = 2  # between the ends of two tracks, before the report mentions it
+UNEQUAL_SECONDS = 0.3  # between the ends of two tracks, before the report mentions it
 MATROSKA_SEGMENT, ASF_FILE_PROPERTIES = bytes.fromhex("18538067"), bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
@@ -77,9 +78,13 @@ def _holes(location: Location, scan: Scan) -> NDArray:
     places = scan.packets["pos"][placed]
     unread = np.diff(places) - np.diff(scan.extents["bytes_read"][placed])
     suspects = np.flatnonzero(unread > LEAST_HOLE_BYTES + 2 * max(np.quantile(unread, 0.9, method="lower"), 0))
-    if scan.header.format not in TIGHT_FORMATS:
+    # Padding fills the time of a still picture, but never that of the audio too.
+    lacks_audio = any(track.kind == "audio" and track.missing_seconds > 0.1 for track in scan.tracks.values())
+    if scan.header.format not in TIGHT_FORMATS and (not lacks_audio or len(scan.shifts.seconds) > 1):
         largest = suspects[np.argsort(-unread[suspects])][:MOST_HOLES_READ]
-        suspects = np.array([each for each in largest if _has_zeros(location, *places[each : each + 2], unread[each])])
+        suspects = np.array(
+            [each for each in largest if _has_zeros(location, places[each], places[each + 1], unread[each])]
+        )
     return np.union1d(faulty, placed[suspects.astype(int)])
 
 
@@ -123,27 +128,45 @@ def _ending(location: Location, scan: Scan, end: float, period: float, *, has_ho
         return cut_short(end)
     if scan.ends_inside_packet and not header.is_broadcast:
         return cut_short(end)
-    if header.format in ("yuv4mpegpipe", "dv") and tail > 0:
+    if header.size and header.format in ("yuv4mpegpipe", "dv") and tail:
         return cut_short(end)
     if header.indexed_frames >= len(scan.packets):  # the index says exactly what there should be
-        return None
+        is_blank = header.indexed_frames > len(scan.packets) and header.indexed_bytes > scan.end
+        return cut_short(end, ", and the rest of the file is zeros") if is_blank else None
     is_long = tail > max(LEAST_TAIL_SHARE * header.size, LEAST_ZERO_RUN)
     is_blank = tail > LEAST_HOLE_BYTES and not any(location.read(header.size - LEAST_HOLE_BYTES, LEAST_HOLE_BYTES))
     reason = ", and the rest of the file is zeros" if is_blank else ", and the rest of the file cannot be read"
     held = max(float(track.end * track.base) for track in scan.tracks.values())
     if header.seconds and header.seconds - held > 1.5 * period:
         is_skipped = is_long or (is_blank and header.format in TIGHT_FORMATS)
-        if (is_skipped or has_holes) and header.seconds - held > MOST_CONCEALED * period:
+        if (is_skipped or has_holes or header.format == "mxf") and header.seconds - held > MOST_CONCEALED * period:
             return cut_short(end, reason) if is_skipped else Loss(f"is damaged: only {held:.2f} s can be read", True)
         if is_blank or header.seconds - held > MOST_CONCEALED * period:
             return Loss(f"holds {held:.2f} s, although its header says {header.seconds:.2f} s", start=end)
     if is_long and ((is_blank and not header.seconds) or header.format == "mov"):
         return cut_short(end, reason)
-    is_partial = header.format == "mpegts" and all(header.size % length for length in (188, 192, 204))
-    is_unread = not header.seconds and tail > LEAST_HOLE_BYTES and (is_blank or header.format in TIGHT_FORMATS)
-    if scan.ends_inside_packet or is_partial or is_unread:
-        return Loss(f"ends with part of a packet or with padding, at {end:.2f} s", start=end)
+    if scan.ends_inside_packet or (is_blank and not header.seconds) or _lacks_its_end(location, scan):
+        return Loss(f"has no proper end, and stops at {end:.2f} s", start=end)
     return None
+
+
+def _lacks_its_end(location: Location, scan: Scan) -> bool:
+    """For formats that state no length. Recordings of streams often end like this, so it is no shortfall."""
+    size = scan.header.size
+    match scan.header.format if size else None:
+        case "mpegts":
+            return all(size % length for length in (188, 192, 204))
+        case "matroska":
+            return not scan.header.seconds and size - scan.end > 8
+        case "nut":  # which ends with an index
+            return size == scan.end
+        case "ogg":  # whose last page is flagged
+            page = location.read(max(size - (1 << 16), 0), 1 << 16).rpartition(b"OggS")[2]
+            return len(page) < 24 or not page[1] & 4 or len(page) != 23 + page[22] + sum(page[23 : 23 + page[22]])
+        case "gif":  # which has a control block before each frame, and a closing byte
+            data = location.read(0, size) if size < SAMPLE_BYTES << 6 else b";"
+            return not data.endswith(b";") or data.count(b"\0\x21\xf9\x04") > len(scan.packets)
+    return False
 
 
 def _stated_size(location: Location, container: str) -> int:
@@ -162,7 +185,7 @@ def _stated_size(location: Location, container: str) -> int:
     return 0
 
 
-def audio_losses(scan: Scan, picture_end: float | None) -> Iterator[Loss]:
+def audio_losses(scan: Scan, picture_end: Fraction | None) -> Iterator[Loss]:
     """What is wrong with each audio track. `picture_end` is in seconds on the file's own clock."""
     for index, track in scan.tracks.items():
         if track.kind != "audio" or not track.packets:
@@ -171,11 +194,10 @@ def audio_losses(scan: Scan, picture_end: float | None) -> Iterator[Loss]:
         if track.damaged:
             is_shortfall = not scan.header.is_broadcast and track.damaged * packet_seconds > 0.5
             yield Loss(f"has {track.damaged} damaged packets in audio track {index}", is_shortfall)
-        if len(scan.shifts.seconds) > 1 or track.start is None:  # its times are not on one clock
+        if len(scan.shifts.seconds) > 1:  # its times are not on one clock
             continue
-        missing = float((track.end - track.start - track.duration) * track.base)
-        if track.gaps and missing > packet_seconds / 2:
-            yield Loss(f"has gaps of {missing:.2f} s in all in audio track {index}")
-        if picture_end and abs(excess := float(track.end * track.base) - picture_end) > UNEQUAL_SECONDS:
+        if track.missing_seconds > packet_seconds / 2:
+            yield Loss(f"has gaps of {track.missing_seconds:.2f} s in all in audio track {index}")
+        if picture_end and abs(excess := float(track.end * track.base - picture_end)) > UNEQUAL_SECONDS:
             side = "after" if excess > 0 else "before"
             yield Loss(f"has audio track {index} ending {abs(excess):.2f} s {side} the picture")

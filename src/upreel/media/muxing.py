@@ -135,5 +135,3 @@ def make_rising(packet: av.Packet, last: dict[int, int], *, is_strict: bool) -> 
     dts = max(dts, last.get(packet.stream_index, dts - 1) + is_strict)
     packet.pts, packet.dts, packet.duration, packet.time_base = max(pts, dts), dts, duration, base
     last[packet.stream_index] = dts
-
-

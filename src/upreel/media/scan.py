@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from upreel.media.clock_jumps import Shifts, SpanFinder, shifts_of, without_gaps
 from upreel.media.decoding import logged
-from upreel.media.location import Location, demuxed, is_blank
+from upreel.media.location import UNREADABLE, Location, demuxed, is_blank
 
 MISSING = np.iinfo(np.int64).min
 FIELDS = ("pts", "dts", "duration", "pos", "crc", "is_keyframe", "is_discard")
@@ -35,6 +35,11 @@ class TrackTotals:
     end: int = 0
     duration: int = 0  # the packets' own, which leaves out any gaps
     gaps: int = 0
+
+    @property
+    def missing_seconds(self) -> float:
+        """In its gaps. Without any, times that drift from the packets' durations do not count."""
+        return float((self.end - (self.start or 0) - self.duration) * self.base) if self.gaps else 0
 
     def add(self, size: int, crc: int, time: int | None, duration: int) -> None:
         self.packets, self.size, self.checksum = self.packets + 1, self.size + size, self.checksum + crc
@@ -104,7 +109,7 @@ def scan(location: Location, picture: int) -> Scan:
                     finders[index].add(number, track.packets, dts if pts is None else pts, dts, duration)
                 track.add(size, crc, dts if pts is None else pts, duration)
                 bytes_read, end, number = bytes_read + size, max(end, position + size), number + 1
-        except av.InvalidDataError:
+        except UNREADABLE:
             ends_inside_packet = True
         fingerprint = hashlib.sha256((container.streams[picture].codec_context.extradata or b"") + rows.tobytes())
         tags = [holder.metadata for holder in (container, *container.streams)], container.chapters()
@@ -143,7 +148,7 @@ def _header(container: InputContainer, picture: int) -> Header:
     lasts = [each.index_entries[-1] for each in container.streams if name == "mov" and len(each.index_entries)]
     return Header(
         format=name,
-        size=max(container.size, 0),
+        size=max(container.size or 0, 0),
         seconds=None if is_estimated or not container.duration else container.duration / av.time_base,
         indexed_frames=sum(entry.size > 0 for entry in stream.index_entries) if has_index else 0,
         indexed_bytes=max((entry.pos + entry.size for entry in lasts), default=0),

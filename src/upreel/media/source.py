@@ -161,7 +161,9 @@ class FileSource(Source):
     def starts_between_keyframes(self, first_shown: float) -> bool:
         times = self.timeline.packet_times
         has_clean_start = len(self.keyframes) and self.keyframes[0] == 0 and times[0] == self.first_time
-        return self.is_broadcast or not (has_clean_start or first_shown > times[self.keyframes[1:2]].min(initial=1 << 62))
+        return self.is_broadcast or not (
+            has_clean_start or first_shown > times[self.keyframes[1:2]].min(initial=1 << 62)
+        )
 
     def rank(self, time: int) -> int:
         return int(np.searchsorted(self.timeline.times, time))

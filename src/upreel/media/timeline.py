@@ -7,10 +7,12 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
+from upreel.errors import Refused
 from upreel.media.scan import MISSING, Scan
 
 NTSC_FIELD = Fraction(1001, 60000)
 INVENTED_RATE = 25
+LONGEST_SECONDS = 366 * 86400
 USUAL_RATES = (
     *(Fraction(rate) for rate in (24, 25, 30, 50, 60)),
     *(Fraction(rate * 1000, 1001) for rate in (24, 30, 60)),
@@ -42,6 +44,8 @@ def timeline_of(scanned: Scan, base: Fraction, claimed_rates: Iterable[Fraction 
     order = np.argsort(stamps, kind="stable")
     last_duration = float(scanned.packets["duration"][is_shown][order[-1]] * base)
     seconds = _without_pulldown(_parted(stamps[order] * float(base)))
+    if np.ptp(seconds) > LONGEST_SECONDS:
+        raise Refused("the source's timestamps are damaged: they span more than a year")
     tolerance = min(float(base), 0.001) * 1.01 + 1e-4
     rate = _steady_rate(seconds, claims, tolerance)
     is_steady = rate is not None

@@ -10,8 +10,8 @@ from urllib.parse import unquote, urlsplit
 
 from upreel.errors import Refused
 from upreel.files import is_url
-from upreel.jobs.batch import is_folder
 from upreel.jobs.destination import Destination
+from upreel.jobs.naming import is_folder
 from upreel.live.addresses import destination_address, source_address
 from upreel.live.options import live_settings
 from upreel.media.location import is_sequence, numbered, numbers_of

@@ -15,11 +15,11 @@ from typing import Any
 from upreel.cluster.connection import connected, machines_for
 from upreel.errors import as_upreel_error
 from upreel.files import is_url
-from upreel.jobs.batch import made_folder, single_output
 from upreel.jobs.destination import Destination
 from upreel.jobs.job import Milestones, explained, run_job
 from upreel.jobs.laying_out import make_plan
 from upreel.jobs.machines import Machines
+from upreel.jobs.naming import make_folder, single_output
 from upreel.jobs.overlap import in_background
 from upreel.jobs.plan import Plan
 from upreel.jobs.preview import draw_crops
@@ -36,6 +36,7 @@ from upreel.service.messages import RunnerCommand, RunnerEvent
 from upreel.service.receipts import stamp_of
 from upreel.service.store import Job, Store
 from upreel.service.watchdog import Heartbeat, StopEvent
+from upreel.service.watched_names import watched_stem
 from upreel.settings import Settings
 
 PROGRESS_SECONDS = 0.5
@@ -103,8 +104,9 @@ class _Worker(Milestones):
             return self._stream(source, output, options)
         settings = Settings.of(options)
         destination = single_output(source, output, settings)
+        destination = watched_stem(job, settings.label) or destination
         if output and not is_url(output):
-            made_folder(Path(output).parent)
+            make_folder(Path(output).parent)
         with self._machines(settings) as machines:
             return run_job(source, destination, settings, Models(settings, machines), self._progress, self).as_dict()
 

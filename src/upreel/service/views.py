@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, get_args
 
+from upreel.errors import without_secrets
 from upreel.service.scheduler import Scheduler
 from upreel.service.store import Job, Kind, State
 
@@ -18,9 +19,9 @@ def job_view(job: Job, scheduler: Scheduler) -> dict[str, Any]:
     return {
         "id": job.id,
         "state": job.state,
-        "input": options.pop("input"),
+        "input": without_secrets(options.pop("input")),
         "output": job.output or options["output"],
-        "options": {name: value for name, value in options.items() if name != "output"},
+        "options": {name: without_secrets(value) for name, value in options.items() if name != "output"},
         "priority": job.priority,
         **{
             name: time and datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")

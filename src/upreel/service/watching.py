@@ -1,18 +1,23 @@
-"""Submits the files that appear in a folder. It looks rather than listens, as network shares send no events."""
+"""Submits the files that appear in a folder. It polls, because network shares send no events."""
 
+import hashlib
 import logging
 import threading
 import time
 from pathlib import Path
 
 from upreel.errors import Refused
-from upreel.jobs.batch import files_in
+from upreel.jobs.naming import OWN_OUTPUT, is_own_output, walk
 from upreel.service.guard import Guard
 from upreel.service.scheduler import Scheduler
-from upreel.service.store import Key
+from upreel.service.store import Job
+from upreel.service.watched_names import watched_key
 from upreel.settings import Settings
 
-LOOK_SECONDS, STILL_SECONDS = 1, 3  # a file that has not changed for that long is taken to be whole
+POLL_SECONDS, STILL_SECONDS = 1, 3  # a file that has not changed for that long is taken to be whole
+SAMPLES, SAMPLE_BYTES = 32, 1 << 16
+
+log = logging.getLogger(__name__)
 
 
 class Watcher:
@@ -20,7 +25,7 @@ class Watcher:
         self.guard, self.scheduler, self.store, config = guard, scheduler, scheduler.store, guard.config
         self.folder = Path(config.watch or "")
         self.output, self.profile = Path(config.watch_output or self.folder / "upscaled"), config.watch_profile
-        self.label = Settings.of({"profile": self.profile}).label
+        Settings.of({"profile": self.profile})
         for folder in (self.folder, self.output):
             guard.place(str(folder))
         if not self.folder.is_dir():
@@ -28,40 +33,67 @@ class Watcher:
         self._seen: dict[Path, tuple[str, float]] = {}  # each file's size and time, and since when it has had them
 
     def run(self, stop: threading.Event) -> None:
-        while not stop.wait(LOOK_SECONDS):
+        while not stop.wait(POLL_SECONDS):
             try:
-                self._look()
+                self._poll()
             except (OSError, Refused) as error:  # the share may come back, and the queue drain
-                logging.getLogger("upreel").warning("cannot watch %s: %s", self.folder, error)
+                log.warning("cannot watch %s: %s", self.folder, error)
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         seen, self._seen = self._seen, {}
-        for path in files_in(self.folder, self.output, self.label):
+        for path, reason in walk(self.folder, self.output):
+            if reason:
+                if path not in seen and path != self.output:
+                    log.warning("%s is passed over: %s", path, getattr(reason, "strerror", reason))
+                self._seen[path] = "", 0
+                continue
             stat = path.stat()
             stamp, now = f"{stat.st_size} {stat.st_mtime_ns}", time.monotonic()
             since = seen[path][1] if seen.get(path, ("",))[0] == stamp else now
-            is_taken = now - since >= STILL_SECONDS and self._submit(path, stamp)
-            self._seen[path] = stamp, float("inf") if is_taken else since
+            if now - since >= STILL_SECONDS:
+                self._submit(path, stamp, stat.st_size)
+                since = float("inf")
+            self._seen[path] = stamp, since
 
-    def _submit(self, path: Path, stamp: str) -> bool:
-        """A file that changes, as after a pause in copying, replaces its own earlier job and that job's output."""
-        key = Key.of(["watched", str(path)], stamp, may_change=True)
-        if self.store.with_key(key):
-            return True
-        request = {
-            "input": str(path),
-            "output": f"{self.output / path.parent.relative_to(self.folder)}/",
-            "profile": self.profile,
-        }
-        for earlier in self.store.with_name(key.name):
-            self.scheduler.ask(self.scheduler.cancel, earlier.id, True)
-            if (job := self.store.get(earlier.id)) and job.state == "done":
-                request |= {"output": job.output, "overwrite": True}  # type: ignore[dict-item]
+    def _submit(self, path: Path, stamp: str, size: int) -> None:
+        """A file that has grown, as after a pause in copying, replaces its own earlier output. No other file does."""
+        key = watched_key(path, stamp)
+        earlier = self.store.with_name(key.name)
+        if any((job.key or "").split()[1] == key.content for job in earlier):
+            return
+        folder = self.output / path.parent.relative_to(self.folder)
+        request: dict[str, object] = {"input": str(path), "output": f"{folder}/", "profile": self.profile}
         try:
+            self.guard.place(str(path))
+            if is_own_output(path):
+                raise Refused(OWN_OUTPUT)
+            for job in earlier:
+                self.scheduler.ask(self.scheduler.cancel, job.id, True)
+            done = [job for job in self.store.with_name(key.name) if job.state == "done"]
+            if done and done[-1].output and _continues(path, done[-1]) and is_own_output(Path(done[-1].output)):
+                request |= {"output": done[-1].output, "overwrite": True}
             checked = self.guard.checked("job", request)
         except Refused as error:
-            logging.getLogger("upreel").warning("%s is passed over: %s", path, error)
-            return True
+            log.warning("%s is passed over: %s", path, error)
+            return
+        key = key._replace(content=f"{key.content} {size} {_sampled(path, size)}")
         self.store.add("job", checked, 0, key, self.guard.config.max_queue)
         self.scheduler.wake()
-        return True
+
+
+def _continues(path: Path, job: Job) -> bool:
+    """Whether a file starts with all that it held when an earlier job was submitted."""
+    match (job.key or "").split():
+        case [_, _, size, sampled]:
+            return _sampled(path, int(size)) == sampled
+    return False
+
+
+def _sampled(path: Path, size: int) -> str:
+    """A digest of blocks from all over a file's first `size` bytes."""
+    digest, length = hashlib.sha256(), min(SAMPLE_BYTES, size)
+    with path.open("rb") as file:
+        for block in range(SAMPLES):
+            file.seek((size - length) * block // (SAMPLES - 1))
+            digest.update(file.read(length))
+    return digest.hexdigest()[:32]
