@@ -226,3 +226,14 @@ def test_an_error_in_any_stage_stops_the_others(monkeypatch, owner, name, worker
     assert set(threading.enumerate()) <= threads
     assert len(saved_chunks()) < CHUNKS - 1
     assert not Path("out.mp4").exists()
+
+
+def test_chunks_of_a_built_in_model_resume_on_another_engine(undisturbed):
+    fail_before_the_join(engine="torch", duration=0.2)
+    assert upreel.upscale("in.mp4", "out.mp4", duration=0.2, **OPTIONS).chunks_reused == 1
+
+
+def test_the_report_says_why_saved_chunks_were_not_used():
+    fail_before_the_join(crf=30)
+    notes = upreel.upscale("in.mp4", "out.mp4", **OPTIONS).notes
+    assert notes == ["6 chunks of an earlier run cannot be used: this run differs in its encoding"]

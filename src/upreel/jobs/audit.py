@@ -130,6 +130,8 @@ class FrameAudit:
         if self.plan.constant_rate and (self.repeated or self.dropped):
             rate = f"{float(self.plan.constant_rate.rate):.5g} fps"
             notes.append(f"for a constant {rate}, {self.repeated} frames were repeated and {self.dropped} dropped")
+            if self.dropped and self.plan.fields.may_be_film and self.plan.constant_rate.rate < 59:
+                notes.append("--frame-rate 60000/1001 keeps every picture of both film and video")
         if self.lost_captions and self.plan.delivery.mux:
             notes.append("closed captions that start part-way are left out: --codec h264 or hevc keeps them")
         if self._concealed:

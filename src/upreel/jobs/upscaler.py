@@ -28,6 +28,12 @@ from upreel.settings import Settings
 Image = TypeVar("Image", NDArray, av.VideoFrame)
 PathLike = str | os.PathLike[str]
 
+PICTURE_OPTIONS = (
+    *("profile", "to", "scale", "fit", "crop", "aspect", "clean", "strength", "passes", "no_color_lock", "no_reuse"),
+    *("precision", "device", "engine", "tiles", "stages", "max_memory"),
+)
+FILE_OPTIONS = ("cluster", "colorspace", "legalize")  # which a profile may bring
+
 
 class Upscaler:
     """Maps NumPy arrays or PyAV frames to larger ones, by the model's own scale unless `to` or `scale` is given.
@@ -38,8 +44,11 @@ class Upscaler:
 
     def __init__(self, model: PathLike = "auto", **options: Any) -> None:
         settings = Settings.of({**options, "model": model})
-        if settings.cluster or settings.colorspace or settings.legalize or settings.crop == "auto":
-            raise Refused("cluster, colorspace, legalize and crop='auto' are for whole files: use upreel.upscale")
+        given = {name.replace("-", "_") for name, value in options.items() if value not in (None, False)}
+        unusable = given - set(PICTURE_OPTIONS) | {name for name in FILE_OPTIONS if getattr(settings, name)}
+        if unusable or settings.crop == "auto":
+            names = ", ".join(sorted(unusable)) or "crop='auto'"
+            raise Refused(f"{names} cannot be used on single pictures: use upreel.upscale")
         self._models = Models(settings)
         scale = self._models.model.facts.scale**settings.passes
         self._settings = replace(settings, scale=scale) if settings.to is None and settings.scale is None else settings

@@ -17,6 +17,7 @@ from upreel.errors import UpreelError
 from upreel.media.location import Location, packets_of
 from upreel.media.overlays import MOVABLE, Canvas
 from upreel.media.scan import Scan
+from upreel.media.silence import PLAIN_PCM, SilenceFiller
 from upreel.media.tracks import Method, codec_name, is_cover
 
 # Tags that describe the old file's structure or sizes.
@@ -80,6 +81,8 @@ class Carrier:
         self.location, self.source, self.methods = location, source, methods
         self.targets: dict[int, Stream] = {}
         self.converters: dict[int, Converter] = {}
+        self.fillers: dict[int, SilenceFiller] = {}  # by the output's track
+        self.has_ended = False
         # Matroska numbers its tracks by stream, so what it keeps as attachments must come last.
         for index in sorted(
             methods, key=lambda index: methods[index] == "attach" or source.streams[index].type == "attachment"
@@ -101,6 +104,9 @@ class Carrier:
             copy_tags(stream, target)
             target.disposition = stream.disposition
             self.targets[index] = target
+            pcm, muxer = PLAIN_PCM.fullmatch(codec_name(target)), output.format.name
+            if pcm and isinstance(target, av.AudioStream) and muxer in ("mov", "mxf"):
+                self.fillers[target.index] = SilenceFiller(target, int(pcm[2]) // 8, starts_at_zero=muxer == "mxf")
 
     def _attach(self, cover: Stream, output: OutputContainer) -> None:
         with self.location.open() as again:
@@ -111,6 +117,13 @@ class Carrier:
 
     def packets(self, scan: Scan, cut: Cut) -> Iterator[av.Packet]:
         """In file order, addressed to the output's streams, with times from zero."""
+        for packet in self._packets(scan, cut):
+            if filler := self.fillers.get(packet.stream_index):
+                yield from filler.before(packet)
+            yield packet
+        self.has_ended = True
+
+    def _packets(self, scan: Scan, cut: Cut) -> Iterator[av.Packet]:
         if not self.targets:
             return
         ends: dict[int, int] = {}
@@ -187,10 +200,10 @@ def _move(packet: av.Packet, shift: Fraction, cut: Cut, *, is_started: bool) -> 
 def _trimmed(packet: av.Packet, cut: Cut) -> av.Packet:
     """Plain PCM is cut to the sample. Other sound can only be cut between packets."""
     stream, base = packet.stream, packet.time_base
-    match = re.fullmatch(r"pcm_[suf](\d+)([lb]e)?", codec_name(stream))
+    match = PLAIN_PCM.fullmatch(codec_name(stream))
     if not (match and isinstance(stream, av.AudioStream)) or packet.pts is None:
         return packet
-    size, start = int(match[1]) // 8 * stream.channels, packet.pts * base
+    size, start = int(match[2]) // 8 * stream.channels, packet.pts * base
     first = max(round(-start * stream.rate), 0) * size
     last = packet.size if cut.stop is None else round((cut.stop - cut.start - start) * stream.rate) * size
     if (not first and last >= packet.size) or first >= min(last, packet.size):

@@ -80,7 +80,9 @@ class Location:
         except av.FFmpegError as error:
             if error.errno == errno.EINVAL and confinement():
                 raise Refused(f"{self.name} is a playlist, or in a format that the service does not open") from None
-            raise Refused(f"cannot read {self.name}: {error.strerror}") from None
+            is_tls = error.errno == errno.EIO and self.url.lower().startswith("https")
+            reason = "its certificate may not be trusted; SSL_CERT_FILE names other roots" if is_tls else error.strerror
+            raise Refused(f"cannot read {self.name}: {reason}") from None
 
     def read(self, start: int, size: int) -> bytes:
         """Raw bytes of the file, by whatever transport its packets come."""

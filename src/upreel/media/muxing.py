@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -101,7 +102,8 @@ class Mux:
             packets = (self._packet(timed, output.streams[0]) for timed in pictures)
             others = carrier.packets(self.source.scan, self.cut) if carrier and self.source else ()
             try:
-                for packet in heapq.merge(packets, others, key=lambda each: (each.dts or 0) * float(each.time_base)):
+                merged = heapq.merge(packets, others, key=lambda each: (each.dts or 0) * float(each.time_base))
+                for packet in _with_audio_to_the_end(merged, carrier) if carrier and self.muxer == "mxf" else merged:
                     make_rising(packet, last, is_strict=self.muxer not in ("matroska", "webm"))
                     if packet.size and (packet.pts or 0) >= 0:
                         written.add(packet)
@@ -122,6 +124,19 @@ class Mux:
         packet.pts, packet.dts, packet.duration = timed.pts, timed.dts, timed.duration
         packet.stream, packet.time_base, packet.is_keyframe = stream, Fraction(1, self.clock), timed.is_keyframe
         return packet
+
+
+def _with_audio_to_the_end(packets: Iterable[av.Packet], carrier: Carrier) -> Iterator[av.Packet]:
+    """MXF's muxer drops the frames that have no audio beside them."""
+    end = Fraction(0)
+    for packet in chain(packets, [None]):
+        for filler in carrier.fillers.values() if carrier.has_ended else ():
+            yield from filler.until(end)
+        if packet is None:
+            return
+        if packet.stream_index == 0:
+            end = ((packet.pts or 0) + (packet.duration or 0)) * packet.time_base
+        yield packet
 
 
 def make_rising(packet: av.Packet, last: dict[int, int], *, is_strict: bool) -> None:

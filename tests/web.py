@@ -1,0 +1,55 @@
+"""A web server on loopback that serves ranges, speaks TLS on request, and can drop its connections."""
+
+import http.server
+import re
+import ssl
+import subprocess
+import threading
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from tests.servers import program
+
+
+def certificate(folder):
+    """A self-signed one for 127.0.0.1. Gives its file, which also holds its key."""
+    path = Path(folder, "localhost.pem")
+    names = "-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"
+    command = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", path, "-out", path]
+    subprocess.run([*command, *names], check=True, capture_output=True)
+    return path
+
+
+@contextmanager
+def web_server(folder, *, pem=None, drops_after=None, serves_ranges=True):
+    """Gives its address. With `drops_after`, each reply breaks off after so many bytes."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+        def do_GET(self):
+            path = Path(folder, unquote(urlsplit(self.path).path[1:]))
+            if not path.is_file():
+                return self.send_error(404)
+            data, asked = path.read_bytes(), re.match(r"bytes=(\d+)-", self.headers.get("Range", ""))
+            start = int(asked[1]) if asked and serves_ranges else 0
+            self.send_response(206 if asked and serves_ranges else 200)
+            if serves_ranges:
+                self.send_header("Content-Range", f"bytes {start}-{len(data) - 1}/{len(data)}")
+            self.send_header("Content-Length", str(len(data) - start))
+            self.end_headers()
+            with suppress(OSError):
+                self.wfile.write(data[start:][:drops_after])
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if pem:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(pem)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"{'https' if pem else 'http'}://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
