@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -19,8 +20,11 @@ def numbered(name, durations_ms):
     """A clip whose frame n is flat, at level 20 + n. Gives the frames' times."""
     times = np.cumsum([0, *durations_ms])[:-1]
     lumas = [np.full((16, 16), 20 + number, np.uint8) for number in range(len(times))]
-    stamps = "+".join(f"eq(N,{number})*{time}" for number, time in enumerate(times))
-    clips.from_lumas(lumas, name, 1000, f"-vf \"setpts='{stamps}'\" -vsync passthrough -c:v ffv1")
+    with av.open(str(clips.from_lumas(lumas, "even.mkv", 1000, "-c:v ffv1"))) as source, av.open(name, "w") as output:
+        stream = output.add_stream_from_template(source.streams[0])
+        for packet, time, duration in zip(source.demux(), times.tolist(), durations_ms):
+            packet.pts, packet.dts, packet.duration, packet.stream = time, time, duration, stream
+            output.mux(packet)
     return times / 1000
 
 

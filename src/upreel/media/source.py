@@ -1,6 +1,5 @@
 """A video to read pictures from: a scanned file, which can be read from any time, or a pipe, which is read once."""
 
-import io
 import secrets
 import zlib
 from abc import ABC, abstractmethod
@@ -311,7 +310,7 @@ class PipeSource(OnePassSource):
             yield None
 
 
-class _CountingReader(io.RawIOBase):
+class _CountingReader:
     """FFmpeg drops part of a frame at the end of a pipe without an error. The count of bytes shows it."""
 
     def __init__(self, pipe: BinaryIO) -> None:
