@@ -117,7 +117,11 @@ class Settings:
     field_order: Annotated[str, choice(("auto", "top", "bottom"), "Which field is shown first.")] = "auto"
     frame_rate: Annotated[
         str | float | None,
-        Option("RATE", "The constant rate of the output, and of an image sequence (default: 24).", most=1000),
+        Option(
+            "RATE",
+            "A constant rate for the output, by dropping and repeating frames. An image sequence plays at it, or at 24.",
+            most=1000,
+        ),
     ] = None
     start: Annotated[str | float | None, Option("TIME", "Skip this much, in seconds or as H:MM:SS.")] = None
     duration: Annotated[str | float | None, Option("TIME", "Stop after this much.")] = None

@@ -50,7 +50,7 @@ def test_each_frame_shows_its_moment_whatever_the_chunks(durations, rate, start)
 def test_y4m_drops_as_well_as_repeats():
     times = numbered("in.mkv", [50] * 100 + [17] * 15)
     report = upreel.upscale("in.mkv", "out.y4m", **PLAIN)
-    assert len(clips.frames("out.y4m")) / 20 == pytest.approx(times[-1], abs=0.06)
+    assert len(clips.frames("out.y4m")) / 20 == pytest.approx(times[-1] + 0.017, abs=0.05)
     assert "dropped" in report.notes[-1]
 
 

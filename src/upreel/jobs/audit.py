@@ -71,6 +71,9 @@ class FrameAudit:
         has_fields = plan.fields.allowed or source.first.frame.interlaced_frame
         if has_fields and source.codec == "h264" and plan.fields.frame_rate > 31:  # each field may be a packet
             self._period *= 2
+        self._longest_gap = self._period * (1.6 if plan.fields.may_be_film else 1.4)
+        if source.codec in ("mpeg4", "vp8"):
+            self._longest_gap += self._period  # a packed B-frame or a hidden reference frame leaves a time unused
         self._margin = 1 if has_fields else self._period  # undoing pulldown can drop a first or last frame
 
     def add(self, record: Record) -> None:
@@ -87,8 +90,7 @@ class FrameAudit:
     def _compare(self, made: Sequence[float | None], *, is_first: bool = False) -> None:
         """A frame is lost where a packet's time falls in too long a gap between those that were made."""
         source, times = self.plan.source, np.array(made, float)
-        longest = self._period * (1.6 if self.plan.fields.may_be_film else 1.4)
-        for gap in np.flatnonzero(np.diff(times) > longest):
+        for gap in np.flatnonzero(np.diff(times) > self._longest_gap):
             first, stop = np.searchsorted(self._planned, [math.floor(times[gap]) + 1, times[gap + 1]])
             if first == stop:
                 continue

@@ -80,7 +80,8 @@ def _holes(location: Location, scan: Scan) -> NDArray:
     suspects = np.flatnonzero(unread > LEAST_HOLE_BYTES + 2 * max(np.quantile(unread, 0.9, method="lower"), 0))
     # Padding fills the time of a still picture, but never that of the audio too.
     lacks_audio = any(track.kind == "audio" and track.missing_seconds > 0.1 for track in scan.tracks.values())
-    if scan.header.format not in TIGHT_FORMATS and (not lacks_audio or len(scan.shifts.seconds) > 1):
+    is_proven = lacks_audio and len(scan.shifts.seconds) == 1 and scan.header.format != "ogg"  # whose pages are shared
+    if not (is_proven or scan.header.format in TIGHT_FORMATS):
         largest = suspects[np.argsort(-unread[suspects])][:MOST_HOLES_READ]
         suspects = np.array(
             [each for each in largest if _has_zeros(location, places[each], places[each + 1], unread[each])]

@@ -35,11 +35,14 @@ class TrackTotals:
     end: int = 0
     duration: int = 0  # the packets' own, which leaves out any gaps
     gaps: int = 0
+    has_durations: bool = True
 
     @property
     def missing_seconds(self) -> float:
         """In its gaps. Without any, times that drift from the packets' durations do not count."""
-        return float((self.end - (self.start or 0) - self.duration) * self.base) if self.gaps else 0
+        return (
+            float((self.end - (self.start or 0) - self.duration) * self.base) if self.gaps and self.has_durations else 0
+        )
 
     def add(self, size: int, crc: int, time: int | None, duration: int) -> None:
         self.packets, self.size, self.checksum = self.packets + 1, self.size + size, self.checksum + crc
@@ -47,6 +50,7 @@ class TrackTotals:
             time = self.end
         if self.start is None:
             self.start = self.end = time
+        self.has_durations = self.has_durations and duration > 0
         self.gaps += 0 < duration < 2 * (time - self.end)
         self.end, self.duration = max(self.end, time + duration), self.duration + duration
 
