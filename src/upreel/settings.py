@@ -119,7 +119,7 @@ class Settings:
         str | float | None,
         Option(
             "RATE",
-            "A constant rate for the output, by dropping and repeating frames. An image sequence plays at it, or at 24.",
+            "A constant rate for the output, by dropping and repeating frames. An image sequence has it, or 24.",
             most=1000,
         ),
     ] = None
