@@ -16,13 +16,13 @@ from upreel.cluster.connection import machines_for
 from upreel.files import sync
 from upreel.jobs.destination import Destination
 from upreel.jobs.job import run_job
-from upreel.jobs.joining import join_video
+from upreel.jobs.join import join_video
 from upreel.jobs.journal import Journal
-from upreel.jobs.laying_out import make_plan
-from upreel.jobs.running import run_all
-from upreel.jobs.sources import opened
-from upreel.jobs.tally import Tally
-from upreel.jobs.treatment import Models
+from upreel.planning.layouts import make_plan
+from upreel.jobs.chunk_runner import run_all
+from upreel.media.read.inputs import open_source
+from upreel.jobs.counters import Counters
+from upreel.planning.planner import Models
 from upreel.settings import Settings
 
 COMPACT = "data/models/RealESRGANv2-animevideo-xsx2.onnx"
@@ -120,11 +120,11 @@ def scale(_: int) -> None:
     figure("  elapsed time per chunk, workers included", 1000 * report.seconds / report.chunks, "ms")
     settings, output = Settings(codec="prores", model="fast", chunk_seconds=1, overwrite=True), scratch("joined.mov")
     clip = made("grain.mp4", "-i", live_action(1080, 150), "-vf", "noise=alls=9:allf=t", "-preset", "ultrafast")
-    with opened(str(clip), settings) as source:
+    with open_source(str(clip), settings) as source:
         plan = make_plan(source, Destination(output), settings, models := Models(settings))
         (folder := scratch("chunks")).mkdir(exist_ok=True)
         (journal := Journal(folder, plan.key)).begin({})
-        run_all(plan, plan.chunks, journal, Tally(), models.machines, settings)
+        run_all(plan, plan.chunks, journal, Counters(), models.machines, settings)
         join = _seconds(lambda: (join_video(plan, journal, range(len(plan.chunks)), output), sync(output)))
     copy = _seconds(lambda: sync(shutil.copyfile(output, scratch("copy.mov"))))
     size, marks = output.stat().st_size / 1e6, []

@@ -9,10 +9,10 @@ import av
 import upreel
 from benchmarks.harness import figure, material
 from upreel.engines.devices import usable_cores
-from upreel.media.codecs import CODECS
-from upreel.media.encoding import Encoder, Encoding, encoder_options
+from upreel.media.write.codecs import CODECS
+from upreel.media.write.encoding import Encoder, Encoding, encoder_options
 from upreel.media.frames import format_of
-from upreel.media.hdr import StaticHdr
+from upreel.media.write.hdr import StaticHdr
 from upreel.media.metrics import score
 from upreel.media.picture import Picture
 

@@ -22,10 +22,10 @@ from benchmarks.harness import figure
 from tests.engines.pictures import INTEGER, picture_program, planes_for, standard, yuv
 from tests.networks import compact, decibels, loaded
 from upreel.engines.backend import FRAMES_A_GPU, Backend
-from upreel.engines.compose import Treatment, compose
-from upreel.engines.gate import Gate
+from upreel.pipeline.chain import FilterChain, compose
+from upreel.pipeline.gate import Gate
 from upreel.engines.reference import ReferenceEngine
-from upreel.engines.tunings import TUNINGS, tunings_for
+from upreel.engines.cuda.tunings import TUNINGS, tunings_for
 from upreel.models.model import Model
 
 parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
@@ -82,7 +82,7 @@ def frames_a_second(work: list[Callable[[], object]]) -> float:
 def speed(model: Model, backend: Backend, size: tuple[int, int] = HD) -> float:
     """Frames a second at x2, from YUV in host memory to YUV in host memory."""
     source, target = yuv(*size), yuv(2 * size[0], 2 * size[1])
-    engine = backend.build(compose(source, target, Treatment(model), fused=True, is_grey=False).main)
+    engine = backend.build(compose(source, target, FilterChain(model), fused=True, is_grey=False).main)
     planes = planes_for(source)
     outputs = [engine(*planes) for _ in range(1 if IS_REHEARSAL else FRAMES_A_GPU)]
     return frames_a_second([lambda own=own: engine.run(planes, own) for own in outputs])
@@ -138,7 +138,7 @@ def in_pytorch(compiled: bool) -> float:
 def whole_job() -> None:
     try:
         import upreel.api
-        from upreel.jobs.preview import write_rgb_clip
+        from upreel.tools.preview import write_rgb_clip
     except ImportError:
         print("no whole job: PyAV or another of Upreel's dependencies is missing")
         return
@@ -166,7 +166,7 @@ def main() -> None:
     figure("  against torch.compile", fps / in_pytorch(compiled=True), "x", least=1.3)
     with tempfile.TemporaryDirectory() as os.environ["UPREEL_CACHE"]:
         crop = yuv(*(min(96, side) for side in HD))
-        in_int8 = Gate(Treatment(model), [(crop, planes_for(crop))]).calibrated(
+        in_int8 = Gate(FilterChain(model), [(crop, planes_for(crop))]).calibrated(
             Backend("triton", "int8", DEVICES, backend.tuning)
         )
         figure("Compact in int8", speed(model, in_int8), "fps")

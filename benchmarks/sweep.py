@@ -18,11 +18,11 @@ from benchmarks.harness import UPREEL, figure, made, material, medians, run, scr
 from benchmarks.speed import instruction_peak
 from tests.services import Service
 from upreel.engines.devices import usable_cores
-from upreel.jobs.laying_out import make_plan
-from upreel.jobs.sources import opened
-from upreel.jobs.treatment import Models
-from upreel.media.encoding import Encoder
-from upreel.media.location import locate
+from upreel.planning.layouts import make_plan
+from upreel.media.read.inputs import open_source
+from upreel.planning.planner import Models
+from upreel.media.write.encoding import Encoder
+from upreel.media.read.location import locate
 from upreel.settings import Settings
 
 ENCODED_FRAMES = 48
@@ -69,7 +69,7 @@ def _work(source: Path, output: Path, options: dict[str, object], peak: float) -
     with locate(str(source), settings.sequence_rate).open() as container:
         sum(1 for _ in container.decode(video=0))
     decode = time.process_time() - began
-    with opened(str(source), settings) as video:
+    with open_source(str(source), settings) as video:
         plan = make_plan(video, None, settings, Models(settings))
     with av.open(str(output)) as container:
         frames = list(islice(container.decode(video=0), ENCODED_FRAMES))

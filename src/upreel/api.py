@@ -8,11 +8,11 @@ from upreel.cluster.connection import machines_for
 from upreel.jobs.job import run_job
 from upreel.jobs.naming import single_output
 from upreel.jobs.report import Report
-from upreel.jobs.treatment import Models
-from upreel.jobs.upscaler import PathLike, Upscaler
+from upreel.planning.planner import Models
+from upreel.upscaler import PathLike, Upscaler
 from upreel.live.options import live_settings
 from upreel.live.session import Observer, Session
-from upreel.live.tally import LiveReport
+from upreel.live.counters import LiveReport
 from upreel.settings import Settings
 
 __all__ = ["LiveReport", "Report", "Upscaler", "stream", "upscale"]

@@ -67,7 +67,7 @@ def move(made: Any, path: Any) -> None:
     elif path.is_object_store:
         path.upload(made)
     else:
-        with appearing(path) as partial:
+        with atomic_write(path) as partial:
             partial.upload(made)  # type: ignore[attr-defined]
 
 
@@ -82,7 +82,7 @@ def partial_name(folder: Path) -> Path:
 
 
 @contextmanager
-def appearing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Give a name to write to, which becomes `path` if the block succeeds. Safe under concurrent writers."""
     partial = partial_name(path.parent)
     try:

@@ -18,7 +18,7 @@ from tests.engines.pictures import picture_program
 from tests.networks import compact, float_program, loaded
 from upreel.engines.calibration import name_of, quantised
 from upreel.engines.cuda.triton_engine import TritonEngine
-from upreel.engines.tunings import TUNINGS
+from upreel.engines.cuda.tunings import TUNINGS
 from upreel.models.layers import Conv
 
 seen = set()

@@ -9,7 +9,7 @@ import pytest
 
 from upreel.engines import cgroups
 from upreel.engines.backend import Backend
-from upreel.jobs.machines import Machines
+from upreel.planning.machines import Machines
 
 GB = 10**9
 V1 = "5:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc\n0::/\n"

@@ -24,7 +24,7 @@ from tests.networks import (
     span,
 )
 from upreel.engines.backend import Backend, candidates
-from upreel.engines.compose import Treatment
+from upreel.pipeline.chain import FilterChain
 from upreel.engines.native.engine import NativeEngine
 from upreel.engines.native.isa import ISAS, host_isa
 from upreel.engines.reference import ReferenceEngine
@@ -126,7 +126,7 @@ def test_and_the_same_on_any_number_of_threads():
 
 
 def test_a_graph_that_cannot_be_lowered_runs_on_openvino():
-    assert {backend.engine for backend in candidates(Treatment(loaded(pooled())), "auto", "auto", "cpu")[0]} == {
+    assert {backend.engine for backend in candidates(FilterChain(loaded(pooled())), "auto", "auto", "cpu")[0]} == {
         "openvino"
     }
     assert agreement(pooled(), (35, 53), *ENGINES["openvino"][:2]) > 90
@@ -146,7 +146,7 @@ def test_a_graph_with_its_size_built_in_is_run_in_overlapping_parts():
 
 
 def test_openvino_loads_without_its_telemetry():
-    script = "import sys, upreel.engines.openvino as engine; engine.precisions(); print(*sys.modules)"
+    script = "import sys, upreel.engines.graph.openvino as engine; engine.precisions(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "openvino" in modules
     assert not [name for name in modules if "telemetry" in name or name.startswith("openvino.tools.ovc.")]
@@ -167,7 +167,7 @@ def test_real_models_agree_with_onnx_runtime_on_a_real_picture(shared, pattern):
     size = [side - side % model.facts.multiple for side in planes.shape[1:]]
     planes = np.concatenate([planes[:, : size[0], : size[1]]] * model.facts.window)
     expected = by_onnx_runtime(model.exported(), planes)
-    for backend in candidates(Treatment(model), "auto", "auto", "cpu")[0]:
+    for backend in candidates(FilterChain(model), "auto", "auto", "cpu")[0]:
         if backend.precision in ("int16", "fp32"):
             assert (
                 decibels(backend.build(float_program(model, tuple(size), fused=backend.fuses))(*planes), expected) > 55

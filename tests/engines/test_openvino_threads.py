@@ -10,7 +10,7 @@ import sys, threading
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from tests.networks import compact, float_program, loaded
-from upreel.engines.openvino import OpenVinoEngine
+from upreel.engines.graph.openvino import OpenVinoEngine
 from upreel.models.layers import Graph
 from upreel.models.program import Program
 

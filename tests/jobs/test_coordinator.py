@@ -8,8 +8,8 @@ import pytest
 
 from upreel import UpreelError
 from upreel.jobs.coordinator import Coordinator, Lost
-from upreel.jobs.plan import Chunk
-from upreel.jobs.tally import Tally
+from upreel.planning.plan import Chunk
+from upreel.jobs.counters import Counters
 from upreel.jobs.tasks import Task
 
 
@@ -26,7 +26,7 @@ class Pretender:
         if self.closed.wait(self.work(task.chunk.number)):
             raise Lost("closed")
         self.saved[task.chunk.number] += 1
-        return Tally(frames=1)
+        return Counters(frames=1)
 
     def close(self):
         self.closed.set()
@@ -34,11 +34,11 @@ class Pretender:
 
 def run(works, seats, chunks=30):
     """Each work is one worker's, and gives the seconds that a chunk takes."""
-    saved, tally, works = Counter(), Tally(), iter(works)
+    saved, counters, works = Counter(), Counters(), iter(works)
     tasks = (Task(Chunk(number, 0, 0), 1) for number in range(chunks))
-    coordinator = Coordinator(tasks, lambda: Pretender(next(works), saved), lambda: seats, tally, 60)
+    coordinator = Coordinator(tasks, lambda: Pretender(next(works), saved), lambda: seats, counters, 60)
     coordinator.run()
-    assert (sorted(saved), tally.frames) == (list(range(chunks)), chunks)
+    assert (sorted(saved), counters.frames) == (list(range(chunks)), chunks)
     return coordinator
 
 
@@ -56,7 +56,7 @@ def raising(error, on=None):
 
 
 def test_a_faster_worker_takes_more():
-    slow, fast = sorted(run([quick, lambda _: 0.05], 2, 60).tally.chunks_by_worker)
+    slow, fast = sorted(run([quick, lambda _: 0.05], 2, 60).counters.chunks_by_worker)
     assert fast > 2 * slow
 
 
@@ -68,7 +68,7 @@ def test_a_straggler_is_raced_and_not_waited_for():
 
 def test_a_worker_that_fails_what_others_finish_is_set_aside():
     coordinator = run([quick, raising(OSError("bad disk")), quick], 3)
-    assert coordinator.set_aside == 1 and "bad disk" in coordinator.tally.notes[0]
+    assert coordinator.set_aside == 1 and "bad disk" in coordinator.counters.notes[0]
 
 
 @pytest.mark.parametrize("seats", [1, 2, 5])
@@ -90,4 +90,4 @@ def test_a_cluster_that_never_has_room_ends_the_job():
     worker = Pretender(quick, Counter())
     worker.start = worker.closed.wait
     with pytest.raises(UpreelError, match="no room"):
-        Coordinator(iter([Task(Chunk(0, 0, 0), 1)]), lambda: worker, lambda: 1, Tally(), 0.1).run()
+        Coordinator(iter([Task(Chunk(0, 0, 0), 1)]), lambda: worker, lambda: 1, Counters(), 0.1).run()

@@ -11,7 +11,7 @@ from PIL import Image
 import upreel
 from tests import clips
 from tests.clips import ffmpeg
-from upreel.media.provenance import provenance_of
+from upreel.media.write.provenance import provenance_of
 
 
 def folder_run(*arguments):

@@ -17,9 +17,11 @@ import pytest
 import upreel
 from tests import clips
 from tests.networks import compact, saved
-from upreel.jobs import job, running
+from upreel.jobs import job
+from upreel.jobs import chunk_runner as running
 from upreel.jobs.journal import Journal
-from upreel.media import decoding, verification
+from upreel.media.read import decoding
+from upreel.media.write import verification
 
 OPTIONS = {"scale": 2, "chunk_seconds": 0.5}
 ARGUMENTS = "upscale", "in.mp4", "-o", "out.mp4", "--scale", 2, "--chunk-seconds", 0.5
@@ -44,13 +46,13 @@ setattr(owner, name, counted)
 main()
 """
 PLACES = {  # with how often a run reaches each
-    "upreel.media.decoding.as_picture": 72,
+    "upreel.media.read.decoding.as_picture": 72,
     "upreel.jobs.journal.ChunkWriter.add": 72,
     "upreel.jobs.journal.ChunkWriter.seal": CHUNKS,
     "upreel.files.sync": CHUNKS,
-    "upreel.media.muxing.make_rising": 200,
-    "upreel.media.muxing.verify": 1,
-    "upreel.jobs.joining.move": 1,
+    "upreel.media.write.muxing.make_rising": 200,
+    "upreel.media.write.muxing.verify": 1,
+    "upreel.jobs.join.move": 1,
 }
 
 

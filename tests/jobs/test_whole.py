@@ -230,7 +230,7 @@ def test_a_chunk_that_rots_before_the_join_is_caught_and_made_again(whole, monke
 
 
 def test_frames_that_go_missing_on_the_way_are_caught(whole, monkeypatch):
-    from upreel.jobs.plan import Plan
+    from upreel.planning.plan import Plan
 
     pictures = Plan.pictures
     monkeypatch.setattr(Plan, "pictures", lambda *given: (p for n, p in enumerate(pictures(*given)) if not 20 < n < 30))

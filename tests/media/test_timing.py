@@ -10,7 +10,7 @@ import pytest
 import upreel
 from tests import clips
 from tests.clips import H264, ffmpeg, pattern, tone
-from upreel.media.timecode import moved
+from upreel.media.tracks.timecode import moved
 
 SOURCES = {
     "variable.mkv": f"{pattern(2, 30)} {tone(2)} -vf \"select='lt(t,1)+not(mod(n,3))'\" -vsync vfr {H264} -c:a flac",

@@ -91,7 +91,7 @@ def with_constant_nodes(proto):
 )
 def test_every_way_of_saving_a_graph_gives_the_same_picture(make):
     planes = scenery(3, 21, 30)
-    assert loaded(make()).obstacle is None
+    assert loaded(make()).lowering_obstacle is None
     assert decibels(run(saved(make()), planes), by_onnx_runtime(compact().SerializeToString(), planes)) > 70
 
 
@@ -116,7 +116,7 @@ def test_a_checkpoint_agrees_with_pytorch(make, name, is_fused):
     with torch.no_grad():
         expected = network(torch.from_numpy(planes)[None])[0].clamp(0, 1).numpy()
     assert expected.std() > 0.002
-    assert (load_model(name).obstacle is None) == is_fused
+    assert (load_model(name).lowering_obstacle is None) == is_fused
     assert decibels(run(name, planes), expected) > 70
 
 
@@ -278,4 +278,4 @@ def test_a_built_in_model_is_standard_onnx_and_keeps_the_limits(name):
     assert decibels(luma(catalogue.built_in_path(name).read_bytes()), ours) > (60 if model.facts.channels == 1 else 50)
     assert decibels(luma(model.exported()), ours) > 46
     Path("exported.onnx").write_bytes(model.exported())
-    assert (load_model("exported.onnx").obstacle is None) == (model.facts.channels == 1)
+    assert (load_model("exported.onnx").lowering_obstacle is None) == (model.facts.channels == 1)

@@ -15,11 +15,11 @@ from tests import clips
 from tests.engines.pictures import yuv
 from tests.networks import LOWERED, attentive, compact, decibels, integer_net, loaded, pooled, saved, scenery
 from upreel.engines.backend import Backend
-from upreel.engines.compose import Treatment, compose
+from upreel.pipeline.chain import FilterChain, compose
 from upreel.models.program import WHOLE, Tile
 from upreel.models.quantised import to_onnx
-from upreel.parallel.memory import activation_bytes
-from upreel.parallel.stages import best_split
+from upreel.planning.memory import activation_bytes
+from upreel.pipeline.stages import best_split
 
 grids = st.builds("{}x{}".format, st.integers(1, 4), st.integers(1, 4))
 sizes = st.tuples(st.integers(9, 90), st.integers(9, 90))
@@ -88,9 +88,9 @@ def test_and_otherwise_blends_and_reports_the_difference(sees_everything):
     "backend", [Backend("torch", "fp32"), Backend("openvino", "fp32")], ids=lambda each: each.engine
 )
 def test_a_quarter_of_a_frame_holds_little_more_than_a_quarter(backend):
-    treatment = Treatment(loaded(compact(64, depth=16)))
-    program = compose(yuv(3840, 2160), yuv(7680, 4320), treatment, fused=backend.fuses, is_grey=False).main
-    whole, quarter = (activation_bytes(program, treatment, backend, tile) for tile in (WHOLE, Tile(1, 2, 1, 2)))
+    chain = FilterChain(loaded(compact(64, depth=16)))
+    program = compose(yuv(3840, 2160), yuv(7680, 4320), chain, fused=backend.fuses, is_grey=False).main
+    whole, quarter = (activation_bytes(program, chain, backend, tile) for tile in (WHOLE, Tile(1, 2, 1, 2)))
     assert 0.25 < quarter / whole < 0.35
 
 

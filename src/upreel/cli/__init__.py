@@ -5,7 +5,14 @@ import sys
 
 import typer
 
-from upreel.cli import looking, models, planning, queueing, serving, streaming, training, upscaling
+from upreel.cli import tools as looking
+from upreel.cli import models
+from upreel.cli import plan as planning
+from upreel.cli import jobs as queueing
+from upreel.cli import serve as serving
+from upreel.cli import live as streaming
+from upreel.cli import train as training
+from upreel.cli import upscale as upscaling
 from upreel.errors import as_upreel_error
 
 INTERRUPTED = 130

@@ -49,9 +49,9 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a model as plain float ONNX, which other tools can run."""
-    from upreel.files import appearing
+    from upreel.files import atomic_write
     from upreel.models.loading import load_model
 
     check_output(output, overwrite)
-    with appearing(output) as partial:
+    with atomic_write(output) as partial:
         partial.write_bytes(load_model(name).exported())

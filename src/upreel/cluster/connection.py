@@ -19,8 +19,8 @@ from upreel.cache import cache_root
 from upreel.cluster.stdout import StdoutWithoutRay
 from upreel.engines.devices import gpu_count, usable_cores
 from upreel.errors import Refused, import_extra
-from upreel.jobs.machines import Machines
-from upreel.media.location import CONFINED
+from upreel.planning.machines import Machines
+from upreel.media.read.location import CONFINED
 from upreel.settings import Settings
 
 CONNECT_SECONDS = 5

@@ -12,7 +12,7 @@ from upreel.cluster.member import Member
 from upreel.engines.backend import Backend
 from upreel.errors import UpreelError
 from upreel.jobs.coordinator import Lost
-from upreel.parallel.layout import Layout
+from upreel.pipeline.layout import Layout
 
 FROZEN_SECONDS = 30  # without an answer, after which a member is given up
 WAKE_SECONDS = 1

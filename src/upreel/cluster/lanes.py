@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from upreel.engines.backend import Backend
 from upreel.engines.base import Banded, Engine, view
-from upreel.jobs.overlap import Ahead
+from upreel.pipeline.prefetch import Prefetcher
 from upreel.models.layers import Layer
 from upreel.models.program import WHOLE, Area, Program, Tile
-from upreel.parallel.layout import Layout
+from upreel.pipeline.layout import Layout
 
 if TYPE_CHECKING:
     from upreel.cluster.links import Link
@@ -136,12 +136,12 @@ def relay(inward: "Link", outward: "Link", station_of: Callable[[int], Station])
             inward.receive(station.parts(station.stage, tensors := station.tensors(), tile))
             yield number, tile, tensors
 
-    def computed(arrived: Ahead[tuple[int, Tile, Tensors]]) -> Iterator[tuple[int, Tile, Tensors]]:
+    def computed(arrived: Prefetcher[tuple[int, Tile, Tensors]]) -> Iterator[tuple[int, Tile, Tensors]]:
         for number, tile, tensors in arrived:
             station_of(number).run(tensors, tile)
             yield number, tile, tensors
 
-    with Ahead(arrivals(), lambda: 1) as arrived, Ahead(computed(arrived), lambda: 1) as done:
+    with Prefetcher(arrivals(), lambda: 1) as arrived, Prefetcher(computed(arrived), lambda: 1) as done:
         for number, tile, tensors in done:
             station = station_of(number)
             outward.send([_header(number, tile), *station.parts(station.stage + 1, tensors, tile)])

@@ -13,21 +13,21 @@ import numpy as np
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from upreel.cluster.dealing import Dealer
+from upreel.cluster.frame_dispatcher import FrameDispatcher
 from upreel.cluster.group import Group, cause_of, shape_of
 from upreel.cluster.member import at_home, plainly
-from upreel.cluster.storage import Library, Storage, stamp_of
+from upreel.cluster.storage import BlockServer, Storage, stamp_of
 from upreel.engines.backend import Backend
-from upreel.engines.rig import Rig
+from upreel.pipeline.executor import Executor
 from upreel.errors import Refused
 from upreel.jobs.journal import Journal
-from upreel.jobs.machines import Machines, Result
-from upreel.jobs.plan import Plan
-from upreel.jobs.running import PATIENCE_SECONDS
-from upreel.jobs.tally import Tally
+from upreel.planning.machines import Machines, Result
+from upreel.planning.plan import Plan
+from upreel.jobs.chunk_runner import PATIENCE_SECONDS
+from upreel.jobs.counters import Counters
 from upreel.jobs.tasks import Task
-from upreel.media.source import FileSource
-from upreel.parallel.layout import Hardware, Layout, Node
+from upreel.media.read.source import FileSource
+from upreel.pipeline.layout import Hardware, Layout, Node
 from upreel.settings import Settings
 
 WATCH_SECONDS, WATCH_SECONDS_A_MEMBER = 0.25, 0.004
@@ -70,7 +70,7 @@ class Cluster(Machines):
         self.settings, self.groups, self.idle = settings, list[Group](), list[Group]()
         self._nodes, self._left = (nodes(), time.monotonic()), threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
-        self._library: Any = None
+        self._block_server: Any = None
         self._lock = threading.Lock()
         self._shipped: tuple[Plan, Any, Storage] | None = None
 
@@ -154,22 +154,22 @@ class Cluster(Machines):
         return group
 
     @contextmanager
-    def rig(self, backend: Backend, layout: Layout, *, is_streaming: bool) -> Iterator[Rig]:
+    def executor(self, backend: Backend, layout: Layout, *, is_streaming: bool) -> Iterator[Executor]:
         patience = max(self.settings.cluster_wait or 0, PATIENCE_SECONDS)
-        dealer = Dealer(backend, layout, lambda: self.group(layout, backend), patience)
+        dispatcher = FrameDispatcher(backend, layout, lambda: self.group(layout, backend), patience)
         try:
-            yield dealer
+            yield dispatcher
         finally:
-            dealer.close()
+            dispatcher.close()
 
-    def library(self) -> Any:
+    def block_server(self) -> Any:
         """Started only once a worker cannot see the source."""
         with self._lock:
-            if not self._library:
+            if not self._block_server:
                 here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
                 options = {"num_cpus": 0, "scheduling_strategy": here, "max_restarts": -1, "max_task_retries": 2}
-                self._library = ray.remote(Library).options(**options).remote()
-        return self._library
+                self._block_server = ray.remote(BlockServer).options(**options).remote()
+        return self._block_server
 
     def worker(self, plan: Plan, journal: Journal) -> "_Worker":
         if not (self._shipped and self._shipped[0] is plan):
@@ -196,18 +196,18 @@ class _Worker:
         self.group.start()
         self.group.get([member.forget.remote() for member in self.group.members])
         if not self.group.lead("load", self.plan, self.storage):
-            self.group.lead("load", self.plan, replace(self.storage, library=self.cluster.library()))
+            self.group.lead("load", self.plan, replace(self.storage, block_server=self.cluster.block_server()))
         self.is_idle = True
 
-    def run(self, task: Task) -> Tally:
+    def run(self, task: Task) -> Counters:
         self.is_idle, self.group.frames = False, 0
-        draft, tally = self.group.lead("run_chunk", task)
+        draft, counters = self.group.lead("run_chunk", task)
         if isinstance(draft, str):
             self.journal.commit(task.chunk.number, self.journal.folder / draft)
         else:
             self.journal.receive(task.chunk.number, draft)
         self.is_idle = True
-        return tally
+        return counters
 
     def retire(self) -> None:
         self.is_idle = False

@@ -24,22 +24,22 @@ from upreel.cluster.lanes import Ends, Lane, Route, Station, ranks_of, relay
 from upreel.cluster.storage import Storage, as_seen_here
 from upreel.engines.backend import FRAMES_A_GPU, Backend
 from upreel.engines.base import Engine, Spread
-from upreel.engines.rig import Assembly, Rig
+from upreel.pipeline.executor import Assembly, Executor
 from upreel.engines.timing import layer_seconds
 from upreel.errors import Refused, UpreelError, as_upreel_error
 from upreel.files import partial_name
-from upreel.jobs.job import explained
+from upreel.jobs.job import translate_errors
 from upreel.jobs.journal import ChunkWriter, Journal, Record
-from upreel.jobs.plan import Plan
-from upreel.jobs.running import run_chunks, upscaler_on
-from upreel.jobs.tally import Tally
+from upreel.planning.plan import Plan
+from upreel.jobs.chunk_runner import run_chunks, upscaler_on
+from upreel.jobs.counters import Counters
 from upreel.jobs.tasks import Task
-from upreel.media.hardware import use_hardware_decoder
-from upreel.media.source import FileSource
+from upreel.media.hardware_codecs import use_hardware_decoder
+from upreel.media.read.source import FileSource
 from upreel.models.program import Program
-from upreel.parallel.layout import Layout
-from upreel.parallel.rig import local_rig
-from upreel.parallel.stages import best_split, crossing_bytes
+from upreel.pipeline.layout import Layout
+from upreel.pipeline.split_executor import local_executor
+from upreel.pipeline.stages import best_split, crossing_bytes
 
 ACTIVITY_SECONDS = 2  # between samples
 
@@ -50,7 +50,7 @@ def plainly(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def wrapper(*arguments: Any) -> Any:
         try:
-            with explained():
+            with translate_errors():
                 return function(*arguments)
         except Exception as error:
             raise as_upreel_error(error) from None
@@ -71,7 +71,7 @@ class Member:
         self.stations: dict[int, Station] = {}
         self.assemblies: dict[int, Assembly] = {}
         self.fault: UpreelError | None = None
-        self.tally, self.job, self.lock = Tally(), ExitStack(), threading.Lock()
+        self.counters, self.job, self.lock = Counters(), ExitStack(), threading.Lock()
         self.numbers, self.ends, self.link_speed = count(), dict[int, Ends](), float("inf")
         self._cpu, self._traffic = CpuMeter(psutil.Process()), RateMeter(RAY_IDLE_BYTES_PER_SECOND)
         self._is_busy, self._sampled = True, time.monotonic()
@@ -83,7 +83,7 @@ class Member:
         if time.monotonic() - self._sampled > ACTIVITY_SECONDS:
             self._is_busy = any([self._cpu.is_active(), self._traffic.is_active(network_bytes())])
             self._sampled = time.monotonic()
-        return self.tally.frames, self._is_busy
+        return self.counters.frames, self._is_busy
 
     # The store in which a group's members find each other
 
@@ -153,10 +153,10 @@ class Member:
 
     # The leader
 
-    def _rig(self, backend: Backend, layout: Layout, codec_seconds: float, is_streaming: bool) -> Rig:
+    def _executor(self, backend: Backend, layout: Layout, codec_seconds: float, is_streaming: bool) -> Executor:
         if layout.members == 1:
-            return local_rig(backend, layout, is_streaming=is_streaming)
-        return _GroupRig(self, backend, layout, codec_seconds)
+            return local_executor(backend, layout, is_streaming=is_streaming)
+        return GroupExecutor(self, backend, layout, codec_seconds)
 
     @plainly
     def load(self, plan: Plan, storage: Storage) -> bool:
@@ -169,12 +169,12 @@ class Member:
             if plan.backend.is_on_gpu:
                 use_hardware_decoder(plan.source, plan.backend.devices[0])
         self.is_shared = storage.is_shared(self.journal)
-        rig = self._rig(plan.backend, plan.layout, plan.codec_seconds, plan.is_streaming)
-        self.upscaler = self.job.enter_context(upscaler_on(plan, rig))
+        executor = self._executor(plan.backend, plan.layout, plan.codec_seconds, plan.is_streaming)
+        self.upscaler = self.job.enter_context(upscaler_on(plan, executor))
         return True
 
     @plainly
-    def run_chunk(self, task: Task) -> tuple[str | bytes, Tally]:
+    def run_chunk(self, task: Task) -> tuple[str | bytes, Counters]:
         """Gives the draft's name if the driver can see it, and otherwise its bytes."""
         draft, memory = partial_name(self.journal.folder), io.BytesIO()
 
@@ -183,21 +183,21 @@ class Member:
                 return self.journal.drafting(number, draft)
             return ChunkWriter(memory, Record(self.plan.key, number))
 
-        tally, before = self.tally, self.upscaler.busy_seconds
+        counters, before = self.counters, self.upscaler.busy_seconds
         try:
-            run_chunks(self.plan, self.upscaler, [task.chunk], writing, tally, task.pictures)
+            run_chunks(self.plan, self.upscaler, [task.chunk], writing, counters, task.pictures)
         finally:
-            self.tally = Tally()
-        tally.upscale.seconds = self.upscaler.busy_seconds - before
-        return draft.name if self.is_shared else memory.getvalue(), tally
+            self.counters = Counters()
+        counters.upscale.seconds = self.upscaler.busy_seconds - before
+        return draft.name if self.is_shared else memory.getvalue(), counters
 
     @plainly
     def assemble(self, number: int, program: Program, backend: Backend, layout: Layout) -> None:
         """Get ready for single frames, each of which is shared among all this worker's cores."""
-        rig = self._rig(backend, layout, 0, False)
+        executor = self._executor(backend, layout, 0, False)
         self.assemblies[number], self.pool = (
-            rig.assemble(program),
-            self.job.enter_context(ThreadPoolExecutor(rig.calls)),
+            executor.assemble(program),
+            self.job.enter_context(ThreadPoolExecutor(executor.calls)),
         )
         engine = self.assemblies[number].engine  # the first run compiles, which a stream's frame cannot wait for
         self.run_frame(number, [np.zeros_like(Engine.new_tensor(engine, layer)) for layer in program.inputs])
@@ -210,7 +210,7 @@ class Member:
         return outputs
 
 
-class _GroupRig(Rig):
+class GroupExecutor(Executor):
     """Tiles go to whichever lane is free. Each lane is cut for its own members' speeds."""
 
     def __init__(self, leader: Member, backend: Backend, layout: Layout, codec_seconds: float) -> None:

@@ -11,7 +11,7 @@ import ray
 from upreel.errors import Refused
 from upreel.files import is_local
 from upreel.jobs.journal import Journal
-from upreel.media.location import Location, numbered
+from upreel.media.read.location import Location, numbered
 
 BLOCK_BYTES = 1 << 20  # large enough to go through the object store, which fetches it once for each node
 KEPT_BLOCKS = 256
@@ -30,14 +30,14 @@ class Storage:
     chunks: Path
     plan_stamp: bytes  # of the journal's plan, which names this run
     source_stamp: tuple[int, int] | None
-    library: Any  # on the driver's node, once a worker has needed it
+    block_server: Any  # on the driver's node, once a worker has needed it
     may_share: bool
 
     def is_shared(self, journal: Journal) -> bool:
         return self.may_share and journal.plan_path.exists() and journal.plan_path.read_bytes() == self.plan_stamp
 
 
-class Library:
+class BlockServer:
     """An actor on the driver's node, which hands out blocks of its files."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class _Borrowed(io.RawIOBase):
         assert storage.source_stamp
         self.name, self.size, self.place = path.name, storage.source_stamp[0], 0
         self._block = lru_cache(4)(
-            lambda number: ray.get(ray.get(storage.library.block.remote(path, storage.source_stamp, number))[0])
+            lambda number: ray.get(ray.get(storage.block_server.block.remote(path, storage.source_stamp, number))[0])
         )
 
     def readable(self) -> bool:
@@ -90,4 +90,4 @@ def as_seen_here(location: Location, storage: Storage) -> Location | None:
     if location.first_number is not None:
         raise Refused(f"a worker cannot see {location.name}: a sequence of stills must be on shared storage")
     assert location.path
-    return replace(location, opener=partial(_borrow, location.path, storage)) if storage.library else None
+    return replace(location, opener=partial(_borrow, location.path, storage)) if storage.block_server else None

@@ -7,12 +7,12 @@ from itertools import groupby
 
 from upreel.engines.base import Banded, Engine, Spread, Staged
 from upreel.engines.calibration import Steps, quantised
-from upreel.engines.compose import Treatment
+from upreel.pipeline.chain import FilterChain
 from upreel.engines.devices import CPU, gpus_named
 from upreel.engines.finite import check_weights
-from upreel.engines.tunings import tunings_for
+from upreel.engines.cuda.tunings import tunings_for
 from upreel.errors import Refused, import_extra
-from upreel.models.layers import Channel, Conv, Enlarging, Graph, Layer
+from upreel.models.layers import Channel, Conv, UpscalingLayer, Graph, Layer
 from upreel.models.program import Program
 
 WINOGRAD_SIDE = 4
@@ -38,7 +38,7 @@ class Backend:
 
     def block_of(self, layer: Layer) -> int:
         """The side of the squares that a layer is computed in, or a multiple of it."""
-        if isinstance(layer, Enlarging):
+        if isinstance(layer, UpscalingLayer):
             return layer.scale
         return WINOGRAD_SIDE if isinstance(layer, Conv) and self.engine == "native" else 1
 
@@ -57,8 +57,8 @@ class Backend:
 
             return TorchEngine(program, self.precision, device)
         from upreel.engines.native.engine import NativeEngine
-        from upreel.engines.onnxruntime import OnnxRuntimeEngine
-        from upreel.engines.openvino import OpenVinoEngine
+        from upreel.engines.graph.onnxruntime import OnnxRuntimeEngine
+        from upreel.engines.graph.openvino import OpenVinoEngine
 
         if len(phases := program.phases) > 1:  # which hold whole frames of features, so they take one at a time
             pool = ThreadPoolExecutor(threads, "band")
@@ -79,12 +79,12 @@ class Backend:
         return Staged(program, stages, self.block_of, keeps_links=False)
 
 
-def candidates(treatment: Treatment, engine: str, precision: str, device: str) -> tuple[list[Backend], list[str]]:
+def candidates(chain: FilterChain, engine: str, precision: str, device: str) -> tuple[list[Backend], list[str]]:
     """What may run the models, and why a GPU is passed over if one is. A named choice is used or refused.
 
     For a CPU they are of one engine, fastest first. For a GPU they are of every engine, and have to be raced.
     """
-    for model in filter(None, (treatment.cleaner, treatment.model)):
+    for model in filter(None, (chain.cleaner, chain.model)):
         check_weights(model)
     gpus = () if device == "cpu" else gpus_named(device)
     places = [*([gpus] if gpus else []), *([CPU] if device in ("auto", "cpu") else [])]
@@ -93,14 +93,14 @@ def candidates(treatment: Treatment, engine: str, precision: str, device: str) -
         found, earlier = [], list(reasons)
         for name in [engine] if engine != "auto" else CPU_ENGINES if devices == CPU else GPU_ENGINES:
             try:
-                offered = PRECISIONS[name](treatment, devices != CPU)
+                offered = PRECISIONS[name](chain, devices != CPU)
             except Refused as error:
                 reasons[str(error)] = None
                 continue
             if precision not in ("auto", *offered):
                 reasons[f"the {name} engine runs this model here in {' or '.join(offered)}, not {precision}"] = None
             tunings = (
-                tunings_for(has_integer_network=not treatment.float_models)
+                tunings_for(has_integer_network=not chain.float_models)
                 if name == "triton" and devices != CPU
                 else [0]
             )
@@ -114,61 +114,61 @@ def candidates(treatment: Treatment, engine: str, precision: str, device: str) -
     raise Refused("; ".join(reasons))
 
 
-def _check_fuses(name: str, treatment: Treatment) -> None:
-    for model in treatment.float_models:
-        if obstacle := model.obstacle or (name != "native" and model.sees_whole_frame and "a mean of the whole frame"):
-            raise Refused(f"the {name} engine cannot run {model.name}, which has {obstacle}")
+def _check_fuses(name: str, chain: FilterChain) -> None:
+    for model in chain.float_models:
+        if lowering_obstacle := model.lowering_obstacle or (name != "native" and model.needs_whole_frame and "a mean of the whole frame"):
+            raise Refused(f"the {name} engine cannot run {model.name}, which has {lowering_obstacle}")
 
 
-def _check_floats(name: str, treatment: Treatment) -> None:
-    if not treatment.float_models:
+def _check_floats(name: str, chain: FilterChain) -> None:
+    if not chain.float_models:
         raise Refused(f"the {name} engine runs float models only, which `upreel models export` can write")
 
 
-def _native(treatment: Treatment, is_on_gpu: bool) -> list[str]:
+def _native(chain: FilterChain, is_on_gpu: bool) -> list[str]:
     from upreel.engines.native.isa import host_isa
 
-    _check_fuses("native", treatment)
-    if is_on_gpu or (treatment.float_models and not host_isa().runs_floats):
+    _check_fuses("native", chain)
+    if is_on_gpu or (chain.float_models and not host_isa().runs_floats):
         raise Refused("the native engine runs on a CPU, and needs AVX2 for a float model")
-    return ["int16", "fp32"] if treatment.float_models else ["int8"]
+    return ["int16", "fp32"] if chain.float_models else ["int8"]
 
 
-def _openvino(treatment: Treatment, is_on_gpu: bool) -> list[str]:
-    from upreel.engines.openvino import precisions
+def _openvino(chain: FilterChain, is_on_gpu: bool) -> list[str]:
+    from upreel.engines.graph.openvino import precisions
 
-    _check_floats("openvino", treatment)
+    _check_floats("openvino", chain)
     if is_on_gpu:
         raise Refused("the openvino engine runs on a CPU")
     return precisions()
 
 
-def _torch(treatment: Treatment, is_on_gpu: bool) -> list[str]:
-    _check_fuses("torch", treatment)
+def _torch(chain: FilterChain, is_on_gpu: bool) -> list[str]:
+    _check_fuses("torch", chain)
     torch = import_extra("torch", "cuda", "The torch engine" if not is_on_gpu else "A GPU")
     if is_on_gpu and not torch.cuda.is_available():
         raise Refused(f"PyTorch {torch.__version__} cannot use this GPU: install a build for its driver's CUDA")
-    return ["fp16", "fp32"][not is_on_gpu :] if treatment.float_models else ["int8"]
+    return ["fp16", "fp32"][not is_on_gpu :] if chain.float_models else ["int8"]
 
 
-def _triton(treatment: Treatment, is_on_gpu: bool) -> list[str]:
-    _check_fuses("triton", treatment)
-    _torch(treatment, is_on_gpu)
+def _triton(chain: FilterChain, is_on_gpu: bool) -> list[str]:
+    _check_fuses("triton", chain)
+    _torch(chain, is_on_gpu)
     if import_extra("triton", "cuda", "The triton engine").knobs.runtime.interpret == is_on_gpu:
         raise Refused("the triton engine runs on a GPU, or with TRITON_INTERPRET=1, on a CPU")
-    return ["int8", "fp16", "fp32"] if treatment.float_models else ["int8"]
+    return ["int8", "fp16", "fp32"] if chain.float_models else ["int8"]
 
 
-def _onnxruntime(treatment: Treatment, is_on_gpu: bool) -> list[str]:
-    from upreel.engines.onnxruntime import CUDA, runtime
+def _onnxruntime(chain: FilterChain, is_on_gpu: bool) -> list[str]:
+    from upreel.engines.graph.onnxruntime import CUDA, runtime
 
-    _check_floats("onnxruntime", treatment)
+    _check_floats("onnxruntime", chain)
     if CUDA not in runtime().get_available_providers() and is_on_gpu:
         raise Refused("ONNX Runtime cannot use a GPU: install onnxruntime-gpu, and remove onnxruntime")
     return ["fp16", "fp32"][not is_on_gpu :]
 
 
-PRECISIONS: dict[str, Callable[[Treatment, bool], list[str]]] = {  # fastest first
+PRECISIONS: dict[str, Callable[[FilterChain, bool], list[str]]] = {  # fastest first
     "native": _native,
     "openvino": _openvino,
     "triton": _triton,

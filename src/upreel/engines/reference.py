@@ -11,9 +11,9 @@ from upreel.engines.base import Engine
 from upreel.engines.finite import NotFinite
 from upreel.models import layers
 from upreel.models.formula import evaluate
-from upreel.models.int8 import LEAST_RESIDUAL, LEVEL_OFFSET, rescale
+from upreel.models.int8 import MIN_RESIDUAL, LEVEL_OFFSET, rescale
 from upreel.models.layers import MIX_BITS, TAP_BITS, WHITE, Layer
-from upreel.models.light import Arithmetic, mixed_in_light
+from upreel.models.light import Arithmetic, mix_in_linear_light
 from upreel.models.program import WHOLE, Area
 
 OPERATORS: dict[str, Any] = {
@@ -108,7 +108,7 @@ def _mix(layer: layers.Mix, *planes: NDArray) -> NDArray:
 def _light_mix(layer: layers.LightMix, *planes: NDArray) -> NDArray:
     arithmetic = Arithmetic(np.add, np.multiply, np.clip, np.sqrt)
     return _levels(
-        np.rint(mixed_in_light([np.float32(each) for each in planes], layer.weights, arithmetic)).astype(int)
+        np.rint(mix_in_linear_light([np.float32(each) for each in planes], layer.weights, arithmetic)).astype(int)
     )
 
 
@@ -127,7 +127,7 @@ def _integer_conv(layer: layers.IntegerConv, *inputs: NDArray) -> NDArray:
 @compute.register
 def _add_residual(layer: layers.AddResidual, levels: NDArray, residual: NDArray) -> NDArray:
     order = np.arange(layer.scale**2).reshape(1, layer.scale, layer.scale)
-    residual = np.where(abs(residual) < LEAST_RESIDUAL, 0, residual)
+    residual = np.where(abs(residual) < MIN_RESIDUAL, 0, residual)
     return _levels(_squares(residual, order)[..., 0] + levels.repeat(layer.repeats, 0).repeat(layer.repeats, 1))
 
 
@@ -145,7 +145,7 @@ def _pointwise(layer: layers.Pointwise, *inputs: NDArray) -> NDArray:
         values = np.pad(np.dstack(inputs[: layer.sources]), [*borders, (0, 0)])
         if not isinstance(layer, layers.QuantisedConv):
             return _convolved(values, layer.weights, layer.size)
-        weights, multipliers = layer.whole_weights()
+        weights, multipliers = layer.quantised_weights()
         return _convolved(np.rint(values / layer.steps).clip(-127, 127), weights, layer.size) * multipliers
 
     leaves: dict[str, Any] = {"sum": convolved, "input": inputs.__getitem__, "constant": layer.constants.__getitem__}
@@ -154,7 +154,7 @@ def _pointwise(layer: layers.Pointwise, *inputs: NDArray) -> NDArray:
 
 
 @compute.register
-def _sampled(layer: layers.Sampled, features: NDArray) -> NDArray:
+def _sampled(layer: layers.Subsample, features: NDArray) -> NDArray:
     rows, columns = (first + layer.step * np.arange(side) for first, side in zip(layer.corner, layer.size))
     return np.pad(features, [(0, layer.step), (0, layer.step), (0, 0)])[np.ix_(rows, columns)]
 
@@ -170,5 +170,5 @@ def _shuffle(layer: layers.Shuffle, features: NDArray) -> NDArray:
 
 
 @compute.register
-def _scatter(layer: layers.Scatter, features: NDArray) -> NDArray:
+def _scatter(layer: layers.ShuffleToPlane, features: NDArray) -> NDArray:
     return _unit_to_levels(_squares(features, layer.order[None])[..., 0], layer.model_name)

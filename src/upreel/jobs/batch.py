@@ -12,12 +12,12 @@ from upreel.errors import Refused, UpreelError, as_upreel_error, without_secrets
 from upreel.files import file_identity, is_url
 from upreel.jobs.destination import OutputExists
 from upreel.jobs.identity import provenance_for, source_identity
-from upreel.jobs.job import Progress, explained, planned_job
+from upreel.jobs.job import Progress, translate_errors, planned_job
 from upreel.jobs.naming import Listing, make_folder, output_stem
 from upreel.jobs.report import Report
-from upreel.jobs.treatment import Models
-from upreel.media.codecs import SUFFIXES
-from upreel.media.provenance import Provenance, provenance_of
+from upreel.planning.planner import Models
+from upreel.media.write.codecs import SUFFIXES
+from upreel.media.write.provenance import Provenance, provenance_of
 from upreel.settings import Settings
 
 BRIEF_AT_ONCE = 2
@@ -52,7 +52,7 @@ class Batch:
         if self.settings.overwrite or Path(text).is_fifo():
             return None
         stems = (output_stem(text, stem.parent, self.settings.label, with_suffix=each) for each in (False, True))
-        with suppress(UpreelError), explained():  # a source that cannot be read fails when its turn comes
+        with suppress(UpreelError), translate_errors():  # a source that cannot be read fails when its turn comes
             for path in (each.with_name(each.name + suffix) for each in stems for suffix in SUFFIXES):
                 if path.is_file() and (found := provenance_of(path)) and found == self._provenance(text):
                     lacks_record = self.settings.record and not path.with_name(f"{path.name}.json").exists()
@@ -102,7 +102,7 @@ class Batch:
 
     def _conflict(self, text: str, path: Path) -> Refused:
         reasons = ["it does not say what made it"]
-        with suppress(UpreelError), explained():
+        with suppress(UpreelError), translate_errors():
             if not Path(text).is_fifo() and (found := provenance_of(path)):
                 pairs = zip(DIFFERENCES, found, self._provenance(text))
                 reasons = [f"it was made {how}" for how, old, new in pairs if old != new] or ["it has no --record"]

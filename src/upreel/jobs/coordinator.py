@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from upreel.errors import UpreelError, as_upreel_error
-from upreel.jobs.tally import Tally
+from upreel.jobs.counters import Counters
 from upreel.jobs.tasks import Task
 
 MOST_FAILURES, MOST_LOSSES = 3, 4  # of one chunk
@@ -28,7 +28,7 @@ class Worker(Protocol):
     def start(self) -> None:
         """Wait for room, and get ready."""
 
-    def run(self, task: Task) -> Tally:
+    def run(self, task: Task) -> Counters:
         """Make a chunk and save it, unless it has been saved meanwhile."""
 
     def retire(self) -> None:
@@ -69,10 +69,10 @@ class Coordinator:
         tasks: Iterator[Task],
         new_worker: Callable[[], Worker],
         wanted: Callable[[], int],
-        tally: Tally,
+        counters: Counters,
         patience: float,
     ) -> None:
-        self.tasks, self.new_worker, self.wanted, self.tally, self.patience = tasks, new_worker, wanted, tally, patience
+        self.tasks, self.new_worker, self.wanted, self.counters, self.patience = tasks, new_worker, wanted, counters, patience
         self.seats: list[_Seat] = []
         self.open: dict[int, _Attempts] = {}
         self.waiting: list[_Attempts] = []  # to be tried again
@@ -94,13 +94,13 @@ class Coordinator:
                     self._changed.wait_for(lambda: self.is_over, TICK_SECONDS)
                     attended = time.monotonic() if any(seat.is_ready for seat in self.seats) else attended
                     self._review(time.monotonic() - attended)
-                self.tally.advance()
+                self.counters.advance()
         finally:
             with self._changed:
                 self._end(None)
             for worker in filter(None, (seat.worker for seat in hired)):
                 worker.close()
-        self.tally.in_flight, self.tally.chunks_by_worker = 0, [seat.finished for seat in hired if seat.finished]
+        self.counters.in_flight, self.counters.chunks_by_worker = 0, [seat.finished for seat in hired if seat.finished]
         if self.error:
             raise self.error
 
@@ -110,7 +110,7 @@ class Coordinator:
 
     def _review(self, unattended: float) -> None:
         now = time.monotonic()
-        self.tally.in_flight = sum(
+        self.counters.in_flight = sum(
             max((_frames(seat) for seat in each.running), default=0) for each in self.open.values()
         )
         hopes = [seat for seat in self.seats if seat.is_ready or now - seat.born < GRACE_SECONDS]
@@ -222,14 +222,14 @@ class Coordinator:
         if isinstance(error, Lost):
             raise error
 
-    def _finish(self, seat: _Seat, attempts: _Attempts, done: Tally) -> None:
-        self.tally.add(done)
+    def _finish(self, seat: _Seat, attempts: _Attempts, done: Counters) -> None:
+        self.counters.add(done)
         seat.finished += 1
         for other, error in attempts.failures.items():
             other.is_doubted = False
             if other in self.seats and len(self.seats) > 1:
                 self._dismiss(other, error)
-                self.tally.notes.append(
+                self.counters.notes.append(
                     f"a worker was set aside, having failed a chunk that another finished: {as_upreel_error(error)}"
                 )
         if attempts.failures:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from upreel.errors import Refused
 from upreel.files import exists, file_identity, partial_name, path_of
-from upreel.media.codecs import SUFFIXES
-from upreel.media.location import NUMBER, numbered, numbers_of
+from upreel.media.write.codecs import SUFFIXES
+from upreel.media.read.location import NUMBER, numbered, numbers_of
 
 STANDARD_STREAM = "-"
 

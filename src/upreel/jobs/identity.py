@@ -6,10 +6,10 @@ import os
 from dataclasses import fields
 
 from upreel.cache import disk_cached
-from upreel.jobs.treatment import Models
-from upreel.media.location import locate
-from upreel.media.provenance import Provenance
-from upreel.media.source import FileSource
+from upreel.planning.planner import Models
+from upreel.media.read.location import locate
+from upreel.media.write.provenance import Provenance
+from upreel.media.read.source import FileSource
 from upreel.models.catalogue import BUILT_IN
 from upreel.settings import Settings
 

@@ -17,22 +17,22 @@ from upreel.files import is_local, partial_name, path_of
 from upreel.jobs.audit import FrameAudit, SourceWatch
 from upreel.jobs.destination import Destination
 from upreel.jobs.identity import provenance_for
-from upreel.jobs.joining import Arrivals, join_stills, join_video, publish
+from upreel.jobs.join import Arrivals, join_stills, join_video, publish
 from upreel.jobs.journal import Journal
-from upreel.jobs.laying_out import make_plan
-from upreel.jobs.machines import Machines
-from upreel.jobs.overlap import in_background
-from upreel.jobs.plan import Plan
+from upreel.planning.layouts import make_plan
+from upreel.planning.machines import Machines
+from upreel.pipeline.prefetch import in_background
+from upreel.planning.plan import Plan
 from upreel.jobs.record import checksums, record_path, source_files, write_record
 from upreel.jobs.report import Report
-from upreel.jobs.running import run_all, write_y4m
-from upreel.jobs.sources import input_identities, opened
-from upreel.jobs.tally import Tally
-from upreel.jobs.treatment import Models
+from upreel.jobs.chunk_runner import run_all, write_y4m
+from upreel.media.read.inputs import input_identities, open_source
+from upreel.jobs.counters import Counters
+from upreel.planning.planner import Models
 from upreel.jobs.unused_options import unused_options
 from upreel.jobs.workspace import Workspace, workspace
-from upreel.media.provenance import Provenance, add_provenance
-from upreel.media.source import FileSource
+from upreel.media.write.provenance import Provenance, add_provenance
+from upreel.media.read.source import FileSource
 from upreel.settings import Settings
 
 Progress = Callable[[int, int | None, int], object]  # frames done, of how many if known, and how many were saved ones
@@ -73,18 +73,18 @@ def planned_job(
     """The plan, and the function that carries it out."""
     started, named = time.perf_counter(), output if isinstance(output, Destination) else None
     if named:
-        with explained():
+        with translate_errors():
             _check(named, text, settings)
 
     def report() -> Report:
         return job.report(without_secrets(text), time.perf_counter() - started)
 
     def run() -> Report:
-        with explained():
+        with translate_errors():
             job.run()
         return report()
 
-    with explained(), opened(text, settings) as source:
+    with translate_errors(), open_source(text, settings) as source:
         plan = make_plan(source, named, settings, models)
         destination = named or Destination(output.with_name(output.name + plan.delivery.suffix))  # type: ignore[union-attr]
         if not named:
@@ -105,7 +105,7 @@ def _check(destination: Destination, source: str, settings: Settings) -> None:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     """The one place where the system's and FFmpeg's errors become Upreel's."""
     try:
         yield
@@ -133,7 +133,7 @@ class _Job:
         self.plan, self.destination, self.settings, self.machines = plan, destination, settings, machines
         self.provenance, self.progress, self.milestones = provenance, progress, milestones
         self.notes = [*plan.notes, *unused_options(plan, settings)]
-        self.tally = Tally(self._advance, notes=self.notes)
+        self.counters = Counters(self._advance, notes=self.notes)
         self.audit = FrameAudit(plan, salvage=settings.salvage)
         files = [plan.source] if isinstance(plan.source, FileSource) else []
         tracks = [plan.delivery.mux.source] if plan.delivery.mux and settings.audio_from else []
@@ -148,7 +148,7 @@ class _Job:
         for watch in self.watches:
             watch.check_now_and_then()
         self._check_chunks()
-        self.progress(self.saved_frames + self.tally.frames + self.tally.in_flight, self.plan.frames, self.saved_frames)
+        self.progress(self.saved_frames + self.counters.frames + self.counters.in_flight, self.plan.frames, self.saved_frames)
 
     def _check_sources(self) -> None:
         for watch in self.watches:
@@ -223,11 +223,11 @@ class _Job:
         if self.record:
             files = {"output": checksums(outputs), "source": self.record[1].result()}
             write_record(
-                self.record[0], self.plan, self.settings, files, self.saved_frames + self.tally.frames, self.notes
+                self.record[0], self.plan, self.settings, files, self.saved_frames + self.counters.frames, self.notes
             )
 
     def _write_y4m(self, file: BinaryIO) -> None:
-        write_y4m(self.plan, file, self.tally, self.machines, self.audit.add)
+        write_y4m(self.plan, file, self.counters, self.machines, self.audit.add)
         self._check_sources()
         self.notes += self.audit.finish()
 
@@ -263,7 +263,7 @@ class _Job:
         self._check_chunks = check_chunks
         check_chunks()
         missing = [chunk for chunk in self.plan.chunks if chunk.number not in arrivals.saved]
-        run_all(self.plan, missing, journal, self.tally, self.machines, self.settings)
+        run_all(self.plan, missing, journal, self.counters, self.machines, self.settings)
         check_chunks()
         self.chunks = audited
         if self.plan.frames and self.chunks != len(self.plan.chunks):
@@ -286,14 +286,14 @@ class _Job:
                 )
 
     def report(self, source: str, seconds: float) -> Report:
-        plan, tally, encoding = self.plan, self.tally, self.plan.delivery.encoding
-        assert plan.treatment.model
+        plan, counters, encoding = self.plan, self.counters, self.plan.delivery.encoding
+        assert plan.chain.model
         layout, is_cluster = plan.layout, plan.hardware.is_cluster
-        workers, is_dealt = max(layout.workers, len(tally.chunks_by_worker)), plan.has_one_encoder
+        workers, is_dealt = max(layout.workers, len(counters.chunks_by_worker)), plan.has_one_encoder
         times = {
-            "decode": tally.decode.seconds / (1 if is_dealt else workers),
-            "upscale": (tally.upscale.seconds + tally.upscaling()) / (workers if is_cluster and not is_dealt else 1),
-            "encode": tally.encode.seconds / (1 if is_dealt else workers),
+            "decode": counters.decode.seconds / (1 if is_dealt else workers),
+            "upscale": (counters.upscale.seconds + counters.upscaling()) / (workers if is_cluster and not is_dealt else 1),
+            "encode": counters.encode.seconds / (1 if is_dealt else workers),
         }
         return Report(
             input=source,
@@ -301,8 +301,8 @@ class _Job:
             width=encoding.format.width,
             height=encoding.format.height,
             codec=encoding.codec,
-            model=plan.treatment.model.name,
-            passes=plan.treatment.passes,
+            model=plan.chain.model.name,
+            passes=plan.chain.passes,
             engine=plan.backend.engine,
             precision=plan.backend.precision,
             devices=list(plan.backend.devices),
@@ -312,15 +312,15 @@ class _Job:
             tiles=layout.tiles_text,
             stages=layout.stages,
             tile_difference_db=plan.tile_difference,
-            chunks_by_worker=tally.chunks_by_worker,
-            device_seconds=round(seconds * plan.devices(len(tally.chunks_by_worker) or workers), 3),
+            chunks_by_worker=counters.chunks_by_worker,
+            device_seconds=round(seconds * plan.devices(len(counters.chunks_by_worker) or workers), 3),
             fidelity_db=plan.fidelity,
-            frames=self.saved_frames + tally.frames,
-            frames_repeated=tally.repeats,
+            frames=self.saved_frames + counters.frames,
+            frames_repeated=counters.repeats,
             frames_lost=self.audit.lost,
             damaged_packets=self.audit.damaged,
             seconds=round(seconds, 3),
-            fps=round(tally.frames / seconds, 3),
+            fps=round(counters.frames / seconds, 3),
             chunks=self.chunks,
             chunks_reused=self.reused,
             busy={stage: round(busy / seconds, 3) for stage, busy in times.items()},

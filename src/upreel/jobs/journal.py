@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from upreel.errors import UpreelError
-from upreel.files import appearing, move, partial_name
-from upreel.media.encoding import Encoded
+from upreel.files import atomic_write, move, partial_name
+from upreel.media.write.encoding import Encoded
 from upreel.media.picture import Picture
 
 FORMAT_VERSION = 1
@@ -115,7 +115,7 @@ class Journal:
     def begin(self, plan: dict[str, object]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         run = secrets.token_hex(8)  # by which a worker tells this folder from one that only has the same path
-        with appearing(self.plan_path) as partial:
+        with atomic_write(self.plan_path) as partial:
             partial.write_text(json.dumps({"version": FORMAT_VERSION, "key": self.key, "run": run, **plan}, indent=1))
 
     @property

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from upreel.errors import Refused, without_secrets
-from upreel.files import appearing, checksum, exists
-from upreel.jobs.plan import Plan
-from upreel.media.source import FileSource, Source
+from upreel.files import atomic_write, checksum, exists
+from upreel.planning.plan import Plan
+from upreel.media.read.source import FileSource, Source
 from upreel.settings import Settings
 from upreel.version import __version__
 
@@ -38,7 +38,7 @@ def write_record(
     path: Path, plan: Plan, settings: Settings, files: dict[str, Any], frames: int, notes: list[str]
 ) -> None:
     first, framing, encoding = plan.source.first, plan.delivery.framing, plan.delivery.encoding
-    models = {"model": plan.treatment.model, "clean": plan.treatment.cleaner}
+    models = {"model": plan.chain.model, "clean": plan.chain.cleaner}
     record = {
         "kind": KIND,
         "format": FORMAT_VERSION,
@@ -78,7 +78,7 @@ def write_record(
         },
         "notes": notes,
     }
-    with appearing(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_text(json.dumps(record, indent=2, default=os.fspath) + "\n")
 
 

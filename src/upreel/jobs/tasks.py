@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from upreel.jobs.plan import Chunk, Plan
+from upreel.planning.plan import Chunk, Plan
 from upreel.media.picture import Picture
 
 

@@ -1,6 +1,6 @@
 """Names the options that have no effect on a job, so that none is ignored in silence."""
 
-from upreel.jobs.plan import Plan
+from upreel.planning.plan import Plan
 from upreel.settings import Settings
 
 
@@ -11,7 +11,7 @@ def unused_options(plan: Plan, settings: Settings) -> list[str]:
         "the output is one picture": (plan.delivery.is_single_still, ("frame_rate", "duration", "chunk_seconds")),
         "no fields are separated": (not plan.fields.allowed, ("field_order",)),
         "the output is full-range": (encoding.format.colour.is_full_range, ("legalize",)),
-        "built-in models keep their colours anyway": (not plan.treatment.float_models, ("no_color_lock",)),
+        "built-in models keep their colours anyway": (not plan.chain.float_models, ("no_color_lock",)),
         "there is no --cluster": (not settings.cluster, ("cluster_wait", "no_shared_storage")),
         "Y4M has no encoder and no chunks": (is_y4m, ("encoder_option", "chunk_seconds")),
         "the output holds no other tracks": (not plan.delivery.mux, ("audio_from",)),

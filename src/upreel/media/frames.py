@@ -9,7 +9,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.media.filters import filtered
+from upreel.media.ffmpeg_filters import filtered
 from upreel.media.formats import BT601, BT709, BT2020, FULL, LIMITED, RGB, UNSPECIFIED, Colour, PictureFormat, is_hd
 
 _PLANAR = re.compile(r"(yuv[aj]?4[0-4][0-4]p|gbra?p|gray)(\d+le)?")
@@ -40,7 +40,7 @@ def as_planar(frame: av.VideoFrame) -> av.VideoFrame:
 
 
 @lru_cache(64)
-def layout_of(pixel_format: str, width: int, height: int, colour: Colour) -> PictureFormat:
+def format_for(pixel_format: str, width: int, height: int, colour: Colour) -> PictureFormat:
     layout = av.VideoFormat(planar_name(pixel_format), 16, 16)
     count = len(layout.components)
     family: Literal["yuv", "rgb", "gray"] = "rgb" if layout.is_rgb else "gray" if count == 1 else "yuv"
@@ -58,7 +58,7 @@ def format_of(frame: av.VideoFrame, location: str = "left") -> PictureFormat:
 def _format_of(
     name: str, width: int, height: int, location: str, matrix: int, tagged_range: int, *tags: int
 ) -> PictureFormat:
-    layout = layout_of(name, width, height, Colour())
+    layout = format_for(name, width, height, Colour())
     if layout.family == "rgb":
         matrix = RGB
     elif matrix in (RGB, UNSPECIFIED, 3):

@@ -15,7 +15,7 @@ import numpy as np
 from av.filter import Graph
 
 from upreel.errors import Refused
-from upreel.media.filters import add_source, drain
+from upreel.media.ffmpeg_filters import add_source, drain
 from upreel.media.formats import BT709, Colour, PictureFormat
 from upreel.media.frames import new_frame, planes_of
 from upreel.media.picture import Picture

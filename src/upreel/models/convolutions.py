@@ -27,7 +27,7 @@ def lower_conv(view: View, weights: NDArray, shape: Shape, attributes: Mapping[s
     if stride > 1:
         view, small = view.materialised(), (-(-view.size[0] // stride), -(-view.size[1] // stride))
         corners = np.ndindex(stride, stride)
-        view = concatenate([view.with_layer(layers.Sampled, small, corner=at, step=stride) for at in corners])
+        view = concatenate([view.with_layer(layers.Subsample, small, corner=at, step=stride) for at in corners])
     return _unit_stride_conv(view, np.concatenate(phases, 1), size, (-(-top // stride), -(-left // stride)))
 
 

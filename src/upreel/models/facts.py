@@ -23,7 +23,7 @@ ALONG_AN_AXIS = {"Gather", "ReduceMax", "ReduceMean", "ReduceSum", "Reshape"}  #
 
 
 @dataclass(frozen=True)
-class Facts:
+class ModelFacts:
     scale: int
     channels: int  # of one frame: 1 for luma, 3 for RGB
     window: int  # input frames for each output frame
@@ -39,7 +39,7 @@ class Facts:
         return (1, *leading, *size)
 
 
-def derive_facts(model: onnx.ModelProto, name: str) -> Facts:
+def derive_facts(model: onnx.ModelProto, name: str) -> ModelFacts:
     """Trace the graph at each probe size, then at its declared size, until one works. Otherwise raises `Refused`.
 
     Where the graph leaves its channels or frames dynamic, 3 is tried and then 1.
@@ -61,7 +61,7 @@ def derive_facts(model: onnx.ModelProto, name: str) -> Facts:
     raise Refused(f"{name} is not an upscaling model that Upreel can run ({reason})")
 
 
-def _facts_at(traced: Trace, multiple: int) -> Facts:
+def _facts_at(traced: Trace, multiple: int) -> ModelFacts:
     """The facts of one trace. A `multiple` of 0 means that the graph runs only at the traced size."""
     before, after = traced.shapes[traced.input], traced.shapes[traced.output]
     height, width = before[-2:]
@@ -72,7 +72,7 @@ def _facts_at(traced: Trace, multiple: int) -> Facts:
         raise Untraceable(f"it turns {list(before)} into {list(after)}, which is not RGB or luma upscaled x1 to x8")
     halo = _halo(traced)
     convs = [each for each in traced.operations if each.kind in ("Conv", "ConvTranspose")]
-    return Facts(
+    return ModelFacts(
         scale=scale,
         channels=channels,
         window=planes // channels,

@@ -5,7 +5,7 @@ Between layers, an image plane holds *levels*: its samples shifted up to 16 bits
 A convolution sums integer products and an integer bias exactly, in 32 bits. The sum is converted to float32,
 multiplied once by a float32, and rounded to the nearest integer with ties to even. In hidden layers the result is
 clamped to 0..255. In the last layer it is a residual in levels, which is added to the source at the source's own bit
-depth, unless its magnitude is below `LEAST_RESIDUAL`.
+depth, unless its magnitude is below `MIN_RESIDUAL`.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 LEVEL_OFFSET = 32768
 LEVELS_PER_UNIT = 255 * 256  # a float of 1.0 in a quantised graph, in levels
-LEAST_RESIDUAL = 128  # half an 8-bit step; smaller residuals are mostly rounding noise, which shows in 10-bit skies
+MIN_RESIDUAL = 128  # half an 8-bit step; smaller residuals are mostly rounding noise, which shows in 10-bit skies
 WEIGHT_LIMIT, PAIR_LIMIT = 64, 256  # see `is_safe`
 
 

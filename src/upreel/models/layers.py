@@ -143,7 +143,7 @@ class IntegerConv(Layer):
 
 
 @_layer
-class Enlarging(Layer):
+class UpscalingLayer(Layer):
     """The base of layers that turn each pixel of their last input into a block of `scale` x `scale` pixels."""
 
     @property
@@ -156,7 +156,7 @@ class Enlarging(Layer):
 
 
 @_layer
-class AddResidual(Enlarging):
+class AddResidual(UpscalingLayer):
     """Adds a pixel-shuffled residual (input 1) to a plane of levels (input 0) upscaled by nearest neighbour."""
 
     @property
@@ -228,7 +228,7 @@ class QuantisedConv(Conv):
 
     steps: NDArray[np.float32]
 
-    def whole_weights(self) -> tuple[NDArray, NDArray]:
+    def quantised_weights(self) -> tuple[NDArray, NDArray]:
         """The `[out, in, y, x]` weights quantised to -127..127, and the multiplier that dequantises each output."""
         scaled = self.weights * self.steps[:, None, None]
         multipliers = abs(scaled).max((1, 2, 3)).clip(min=1e-30) / 127
@@ -236,7 +236,7 @@ class QuantisedConv(Conv):
 
 
 @_layer
-class Sampled(Layer):
+class Subsample(Layer):
     """Takes every `step`th pixel of a float feature map from `corner` (row, column) on. Past its edges it gives 0."""
 
     corner: tuple[int, int]
@@ -266,7 +266,7 @@ class Mean(Layer):
 
 
 @_layer
-class Shuffle(Enlarging):
+class Shuffle(UpscalingLayer):
     """Pixel shuffle of a float feature map: channel `c` at (y, x) of each block is input channel `order[c, y, x]`."""
 
     order: NDArray[np.intp]
@@ -277,7 +277,7 @@ class Shuffle(Enlarging):
 
 
 @_layer
-class Scatter(Enlarging):
+class ShuffleToPlane(UpscalingLayer):
     """Pixel shuffle from float features in 0..1 to a plane of levels: (y, x) of a block is channel `order[y, x]`."""
 
     order: NDArray[np.intp]
@@ -316,7 +316,7 @@ class Channel(Layer):
     dtype: type = np.float32
 
 
-FEATURES = Stack | Pointwise | Sampled | Mean | Shuffle
+FEATURES = Stack | Pointwise | Subsample | Mean | Shuffle
 
 
 def _from_zero(stop: int, like: Any) -> tuple[Any, Any]:

@@ -24,7 +24,7 @@ class Arithmetic(NamedTuple):
     root: Callable[[Any], Any]
 
 
-def mixed_in_light(planes: Sequence[Any], weights: Sequence[float], arithmetic: Arithmetic) -> Any:
+def mix_in_linear_light(planes: Sequence[Any], weights: Sequence[float], arithmetic: Arithmetic) -> Any:
     """The weighted sum of `planes` in linear light, clipped to the new gamut.
 
     The planes hold levels (see `int8`) as float32, and the result holds levels that are not yet rounded.

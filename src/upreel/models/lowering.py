@@ -82,7 +82,7 @@ def lower_float(traced: Trace, planes: Sequence[Layer], model_name: str = "") ->
     view = result.view.merged()
     features = fuse(view.nodes[0])
     rows, columns = result.positions
-    outputs = [layers.Scatter((features,), view.size, order, model_name) for order in view.order]
+    outputs = [layers.ShuffleToPlane((features,), view.size, order, model_name) for order in view.order]
     return [gathered(gathered(plane, 0, rows), 1, columns) for plane in outputs]
 
 

@@ -11,7 +11,7 @@ import onnx
 
 from upreel.errors import Refused
 from upreel.models import layers
-from upreel.models.facts import PROBE_SIZES, Facts, derive_facts
+from upreel.models.facts import PROBE_SIZES, ModelFacts, derive_facts
 from upreel.models.layers import MIN_GRAPH_SIDE, Layer, Size
 from upreel.models.lowering import lower_float, lower_integer
 from upreel.models.onnx_file import declare_shape, read_onnx
@@ -28,7 +28,7 @@ class Model:
     name: str
     digest: str  # SHA-256 of the ONNX file
     graph: onnx.ModelProto
-    facts: Facts
+    facts: ModelFacts
     integer: IntegerNetwork | None  # the int8 weights, if Upreel trained this model
 
     @classmethod
@@ -38,12 +38,12 @@ class Model:
         return cls(name, hashlib.sha256(data).hexdigest(), graph, derive_facts(graph, name), from_onnx(graph))
 
     @property
-    def sees_whole_frame(self) -> bool:
+    def needs_whole_frame(self) -> bool:
         """Whether the receptive field is unbounded or the input size is fixed, so that tiling changes the result."""
         return self.facts.halo is None or bool(self.facts.fixed_size)
 
     @cached_property
-    def obstacle(self) -> str | None:
+    def lowering_obstacle(self) -> str | None:
         """Why the graph cannot be lowered to fused layers, as a phrase for messages. None if it can be."""
         if self.facts.fixed_size:
             return "a fixed input size"

@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from upreel.models.int8 import LEAST_RESIDUAL, LEVELS_PER_UNIT, is_safe
+from upreel.models.int8 import MIN_RESIDUAL, LEVELS_PER_UNIT, is_safe
 
 FORMAT_VERSION = 1  # stored as the graph's model_version
 # Limited-range BT.709. The stored graph of a colour model takes RGB, for other tools; Upreel runs it on YUV directly.
@@ -110,7 +110,7 @@ class _GraphBuilder:
     def upscale(self, plane: str, features: str, head: IntegerWeights, scale: int, unshuffle: int) -> str:
         value = self.conv(features, head, output_unit=LEVELS_PER_UNIT)
         if self.quantised:
-            value = self.node("Shrink", self.node("Round", value), lambd=LEAST_RESIDUAL - 0.5)
+            value = self.node("Shrink", self.node("Round", value), lambd=MIN_RESIDUAL - 0.5)
             value = self.node("Div", value, self.constant(LEVELS_PER_UNIT))
         if unshuffle > 1:
             value = self.node("DepthToSpace", value, blocksize=scale * unshuffle, mode="CRD")

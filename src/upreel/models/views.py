@@ -114,7 +114,7 @@ class Cropped:
         size, corner = (len(rows), len(columns)), (int(rows[0]), int(columns[0]))
         if size == self.view.size:
             return self.view
-        return self.view.with_layer(layers.Sampled, size, corner=corner, step=1)
+        return self.view.with_layer(layers.Subsample, size, corner=corner, step=1)
 
 
 def _at_one_scale(views: list[View]) -> list[View]:

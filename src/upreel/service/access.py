@@ -10,7 +10,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from upreel.files import appearing
+from upreel.files import atomic_write
 
 MOST_BYTES = 1 << 16
 PUBLIC_PATHS = ("/healthz", "/", "/docs", "/openapi.json")  # with /static, these hold nothing about any job
@@ -32,7 +32,7 @@ def token_digest(state: Path, *, renews: bool) -> tuple[str, str | None]:
     if (path := state / "token.sha256").exists() and not renews:
         return path.read_text(), None
     token = secrets.token_hex(24)
-    with appearing(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_text(_digest(token.encode()))
     return path.read_text(), token
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from upreel.engines.devices import gpus_named, usable_cores, usable_memory
-from upreel.parallel.layout import Node
+from upreel.pipeline.layout import Node
 from upreel.service import shares
 from upreel.service.config import Config
 from upreel.service.sensors import Sensors

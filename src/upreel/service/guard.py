@@ -14,7 +14,7 @@ from upreel.jobs.destination import Destination
 from upreel.jobs.naming import is_folder
 from upreel.live.addresses import destination_address, source_address
 from upreel.live.options import live_settings
-from upreel.media.location import is_sequence, numbered, numbers_of
+from upreel.media.read.location import is_sequence, numbered, numbers_of
 from upreel.models.catalogue import BUILT_IN, CATALOGUE
 from upreel.models.loading import is_model_reference
 from upreel.profiles import profile_file

@@ -16,20 +16,20 @@ from upreel.cluster.connection import connected, machines_for
 from upreel.errors import as_upreel_error
 from upreel.files import is_url
 from upreel.jobs.destination import Destination
-from upreel.jobs.job import Milestones, explained, run_job
-from upreel.jobs.laying_out import make_plan
-from upreel.jobs.machines import Machines
+from upreel.jobs.job import Milestones, translate_errors, run_job
+from upreel.planning.layouts import make_plan
+from upreel.planning.machines import Machines
 from upreel.jobs.naming import make_folder, single_output
-from upreel.jobs.overlap import in_background
-from upreel.jobs.plan import Plan
-from upreel.jobs.preview import draw_crops
+from upreel.pipeline.prefetch import in_background
+from upreel.planning.plan import Plan
+from upreel.tools.preview import draw_crops
 from upreel.jobs.report import Report
-from upreel.jobs.sources import opened
-from upreel.jobs.treatment import Models
+from upreel.media.read.inputs import open_source
+from upreel.planning.planner import Models
 from upreel.live.options import live_settings
 from upreel.live.session import Session
-from upreel.live.tally import LiveReport
-from upreel.media.location import CONFINED
+from upreel.live.counters import LiveReport
+from upreel.media.read.location import CONFINED
 from upreel.service.config import Config
 from upreel.service.guard import Guard
 from upreel.service.messages import RunnerCommand, RunnerEvent
@@ -136,7 +136,7 @@ class _Worker(Milestones):
     def _compare(self, source: str, settings: Settings) -> None:
         settings = replace(settings, device="auto", cluster=None, workers=None, tiles=None, stages=None)
         (path := comparison_path(self.config, self.command.job)).parent.mkdir(exist_ok=True)
-        with explained(), opened(source, settings) as video:
+        with translate_errors(), open_source(source, settings) as video:
             draw_crops([make_plan(video, None, settings, Models(settings))], path, scenes=1)
 
     def planned(self, plan: Plan, destination: Destination, report: Callable[[], Report]) -> None:

@@ -8,7 +8,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.media.filters import Filter, filtered
+from upreel.media.ffmpeg_filters import Filter, filtered
 from upreel.media.formats import Colour, PictureFormat
 from upreel.media.frames import new_frame, planes_of
 from upreel.training import motion

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from upreel.engines.devices import gpus_named
 from upreel.errors import Refused
-from upreel.files import appearing
+from upreel.files import atomic_write
 from upreel.models.loading import load_model
 from upreel.models.quantised import IntegerNetwork, to_onnx
 from upreel.training.network import Network
@@ -80,7 +80,7 @@ def fit(
         if (step + 1) % interval == 0 or step + 1 == recipe.steps:
             state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
             if checkpoint:
-                with appearing(checkpoint) as partial:
+                with atomic_write(checkpoint) as partial:
                     torch.save({**state, "recipe": asdict(recipe), "step": step + 1}, partial)
             yield (score := validate(network, held_out))
         observe(f"training, held-out {score:.2f} dB", step + 1, recipe.steps)
@@ -114,7 +114,7 @@ def train(material: Sequence[Path], output: Path, recipe: Recipe, device: str, o
     network = new_network(recipe, device)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     *_, score = fit(network, *make_pairs(material, recipe, observe), checkpoint, observe)
-    with appearing(output) as partial:
+    with atomic_write(output) as partial:
         partial.write_bytes(to_onnx(network.integer_network()).SerializeToString())
     checkpoint.unlink()
     return score

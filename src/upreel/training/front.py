@@ -7,7 +7,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from upreel.files import appearing
+from upreel.files import atomic_write
 
 
 class Point(NamedTuple):
@@ -39,5 +39,5 @@ def draw(panels: Mapping[str, Sequence[Point]], speed: str, path: Path, budget: 
         axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5) if is_wide else "all"), minor_formatter=NullFormatter())
         axes.xaxis.set_major_formatter("{x:g}")
         axes.grid(alpha=0.3)
-    with appearing(path) as partial:
+    with atomic_write(path) as partial:
         figure.savefig(partial, format="png")

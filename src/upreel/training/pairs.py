@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from upreel.errors import Refused
-from upreel.jobs.upscaler import Upscaler
+from upreel.upscaler import Upscaler
 from upreel.media.frames import planes_of
 from upreel.training import motion
 from upreel.training.degrade import Damage, degraded, to_frames

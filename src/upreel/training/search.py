@@ -12,9 +12,9 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from upreel.engines.backend import candidates
-from upreel.engines.compose import Treatment
+from upreel.pipeline.chain import FilterChain
 from upreel.engines.devices import usable_cores
-from upreel.engines.throughput import frames_a_second
+from upreel.pipeline.throughput import frames_a_second
 from upreel.errors import Refused
 from upreel.jobs.destination import Destination
 from upreel.media.formats import Colour, PictureFormat
@@ -42,7 +42,7 @@ class Budget:
     trial_steps: int
 
 
-def label_of(shape: dict[str, int]) -> str:
+def shape_label(shape: dict[str, int]) -> str:
     """A short name for a shape, such as "5x16 unshuffled 3 frames" (depth x width)."""
     unshuffled = " unshuffled" if shape["unshuffle"] > 1 else ""
     frames = f" {shape['window']} frames" if shape["window"] > 1 else ""
@@ -92,8 +92,8 @@ class Search:
         source, target = (
             PictureFormat(width * by, height * by, "yuv", 8, Colour(), (2, 2)).sited("left") for by in (1, recipe.scale)
         )
-        backend = candidates(Treatment(model), "auto", "auto", self.device)[0][0]
-        return frames_a_second(Treatment(model), backend, (source, target), usable_cores(), TIMING_SECONDS)
+        backend = candidates(FilterChain(model), "auto", "auto", self.device)[0][0]
+        return frames_a_second(FilterChain(model), backend, (source, target), usable_cores(), TIMING_SECONDS)
 
     def _deepest(self, recipe: Recipe) -> tuple[Recipe, float]:
         """The recipe at the greatest depth that reaches the target speed, or else at depth 0, and its fps."""
@@ -146,11 +146,11 @@ class Search:
             self.study.optimize(self._score, 1)
             if found := self._finished()[-1].user_attrs:
                 outcome = f"{found['decibels']:.2f} dB" if "decibels" in found else "pruned"
-                print_line(f"{label_of(found['shape'])}: {found['fps']:.3g} fps, {outcome}")
+                print_line(f"{shape_label(found['shape'])}: {found['fps']:.3g} fps, {outcome}")
         timed = self._timed()
         scored = [each for each in timed if "decibels" in each]
         if scored:
-            points = [Point(label_of(each["shape"]), each["fps"], each["decibels"]) for each in scored]
+            points = [Point(shape_label(each["shape"]), each["fps"], each["decibels"]) for each in scored]
             measure = f"held-out PSNR after {self.budget.trial_steps} steps, dB"
             draw({measure: points}, "fps in memory, {}x{} source".format(*self.budget.size), self.plot, self.budget.fps)
         fast_enough = [each for each in scored if each["fps"] >= self.budget.fps]

@@ -7,11 +7,11 @@ for a pixel is contiguous, so the product runs over those runs, `CHUNK` terms at
 import triton
 import triton.language as tl
 
-from upreel.engines.cuda import parts
+from upreel.engines import tensors as parts
 from upreel.engines.cuda.plane_kernels import Pointer, Value, place, rounded, to_levels, unit_to_levels
 from upreel.models import int8
 
-BYTE_OFFSET, LEAST_RESIDUAL = tl.constexpr(parts.BYTE_OFFSET), tl.constexpr(int8.LEAST_RESIDUAL)
+BYTE_OFFSET, MIN_RESIDUAL = tl.constexpr(parts.BYTE_OFFSET), tl.constexpr(int8.MIN_RESIDUAL)
 LARGEST_FLOAT = tl.constexpr(3.4e38)
 OPERATORS = ("sum", "input", "constant", "add", "sub", "mul", "max", "min", "leak", "sigmoid")  # by code
 
@@ -188,7 +188,7 @@ def integer_conv(
         else:
             within = (y * SCALE + outputs // SCALE) // REPEATS * base_stride + outputs % SCALE // REPEATS
             levels = tl.load(base + within[None, :] + x[:, None] * (SCALE // REPEATS), is_inside, 0)
-        sums = levels.to(tl.int32) + tl.where(tl.abs(values) < LEAST_RESIDUAL, 0, values)
+        sums = levels.to(tl.int32) + tl.where(tl.abs(values) < MIN_RESIDUAL, 0, values)
         offsets = ((y * SCALE + outputs // SCALE) * width * SCALE + outputs % SCALE)[None, :] + x[:, None] * SCALE
         tl.store(target + offsets, to_levels(sums, 0), is_inside)
     else:

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from upreel.engines.base import Engine, view
-from upreel.engines.cuda.parts import HEADROOM, dtype_of, lifetimes, peak_bytes, regions_of, shape_of
+from upreel.engines.tensors import HEADROOM, dtype_of, lifetimes, peak_bytes, regions_of, shape_of
 from upreel.engines.finite import NotFinite
 from upreel.errors import UpreelError
-from upreel.models.layers import Layer, Scatter, Size
+from upreel.models.layers import Layer, ShuffleToPlane, Size
 from upreel.models.program import WHOLE, Area, Band, Program, Region, Tile
 
 # Held while work is queued or recorded. A process may record one graph at a time, and nothing may join it.
@@ -60,7 +60,7 @@ class DeviceEngine(Engine):
         self._idle: dict[Area, list[_Slot]] = defaultdict(list)
         self._plans: dict[Area, list[tuple[Launch, set[Layer]]]] = {}
         # For each float model, a number that its last layer makes other than zero if it gives NaN or infinity.
-        self._model_names = list(dict.fromkeys(each.model_name for each in program.layers if isinstance(each, Scatter)))
+        self._model_names = list(dict.fromkeys(each.model_name for each in program.layers if isinstance(each, ShuffleToPlane)))
         self._flags = torch.zeros(len(self._model_names), dtype=torch.float32, device=self.device)
         if self.is_cuda:
             self._streams = [torch.cuda.Stream(self.device) for _ in range(3)]
@@ -79,7 +79,7 @@ class DeviceEngine(Engine):
     def _can_halve(self) -> bool:
         return 16 * self.bands <= self.program.outputs[0].size[0]
 
-    def flag_of(self, layer: Scatter) -> Tensor:
+    def flag_of(self, layer: ShuffleToPlane) -> Tensor:
         return self._flags[self._model_names.index(layer.model_name)]
 
     def constant(self, values: Any, dtype: Any = None) -> Tensor:

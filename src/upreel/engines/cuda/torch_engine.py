@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from upreel.engines.cuda.engine import DeviceEngine, Launch
-from upreel.engines.cuda.parts import BYTE_OFFSET, by_source, depth_of, dtype_of, integer_bias, localised, padded
+from upreel.engines.tensors import BYTE_OFFSET, by_source, depth_of, dtype_of, integer_bias, localised, padded
 from upreel.models import layers
 from upreel.models.formula import evaluate
-from upreel.models.int8 import LEAST_RESIDUAL, LEVEL_OFFSET
+from upreel.models.int8 import MIN_RESIDUAL, LEVEL_OFFSET
 from upreel.models.layers import MIX_BITS, TAP_BITS, WHITE, Layer
-from upreel.models.light import Arithmetic, mixed_in_light
+from upreel.models.light import Arithmetic, mix_in_linear_light
 from upreel.models.program import Region
 
 Function = Callable[..., Tensor]
@@ -96,7 +96,7 @@ class TorchEngine(DeviceEngine):
     def _light_mix(self, layer: layers.LightMix) -> Function:
         arithmetic = Arithmetic(torch.add, torch.mul, torch.clamp, torch.sqrt)
         return lambda *planes: _levels(
-            mixed_in_light([each.float() for each in planes], layer.weights, arithmetic).round().int()
+            mix_in_linear_light([each.float() for each in planes], layer.weights, arithmetic).round().int()
         )
 
     @_in_torch.register
@@ -138,12 +138,12 @@ class TorchEngine(DeviceEngine):
 
         def add(levels: Tensor, more: Tensor) -> Tensor:
             base = levels[:, None, :, None].expand(-1, layer.repeats, -1, layer.repeats).reshape(layer.size)
-            return _levels(spread(more * (more.abs() >= LEAST_RESIDUAL))[..., 0] + base)
+            return _levels(spread(more * (more.abs() >= MIN_RESIDUAL))[..., 0] + base)
 
         return add
 
     @_in_torch.register
-    def _sampled(self, layer: layers.Sampled) -> Function:
+    def _sampled(self, layer: layers.Subsample) -> Function:
         (height, width), (top, left), step = layer.size, layer.corner, layer.step
         bottom, right = (
             max(layer.reach(0, axis, 0, layer.size[axis])[1] - layer.inputs[0].size[axis], 0) for axis in (0, 1)
@@ -160,7 +160,7 @@ class TorchEngine(DeviceEngine):
         return self._squares(padded(layer.order, depth_of(layer), 0))
 
     @_in_torch.register
-    def _scatter(self, layer: layers.Scatter) -> Function:
+    def _scatter(self, layer: layers.ShuffleToPlane) -> Function:
         spread, flag = self._squares(layer.order[None]), self.flag_of(layer)
 
         def scatter(features: Tensor) -> Tensor:
@@ -196,7 +196,7 @@ class TorchEngine(DeviceEngine):
     def _convolution(self, layer: layers.Conv) -> Function:
         values, steps, dtype = layer.weights, None, dtype_of(layer, self.precision)
         if isinstance(layer, layers.QuantisedConv):  # simulated, for calibration
-            whole, multipliers = layer.whole_weights()
+            whole, multipliers = layer.quantised_weights()
             values = whole * multipliers[:, None, None, None]
             steps = self.constant(np.concatenate(by_source(layer, 1 / layer.steps, 0)), dtype)
         values = padded(np.concatenate(by_source(layer, values, 1), 1), depth_of(layer), 0)

@@ -10,11 +10,12 @@ import triton
 from numpy.typing import NDArray
 from torch import Tensor
 
-from upreel.engines.cuda import conv_kernels, plane_kernels
+from upreel.engines.cuda import conv_kernels
+from upreel.engines.cuda import plane_kernels
 from upreel.engines.cuda.engine import Launch
-from upreel.engines.cuda.parts import by_source, depth_of, dtype_of, integer_bias, localised, padded
+from upreel.engines.tensors import by_source, depth_of, dtype_of, integer_bias, localised, padded
 from upreel.engines.cuda.torch_engine import Function, TorchEngine
-from upreel.engines.tunings import TUNINGS
+from upreel.engines.cuda.tunings import TUNINGS
 from upreel.models import layers
 from upreel.models.formula import Formula, evaluate
 from upreel.models.layers import Layer
@@ -133,19 +134,19 @@ class TritonEngine(TorchEngine):
     def _can_join(self, layer: Layer, readers: Sequence[Layer]) -> bool:
         """Whether a layer's readers only move its values, each to one place."""
         kinds = {(type(each), each.size) for each in readers}
-        if layer in self.program.outputs or len(kinds) != 1 or not isinstance(readers[0], layers.Enlarging):
+        if layer in self.program.outputs or len(kinds) != 1 or not isinstance(readers[0], layers.UpscalingLayer):
             return False
         if isinstance(layer, layers.IntegerConv):
             return len(readers) == 1
         orders = np.concatenate([each.order.ravel() for each in readers])  # type: ignore[attr-defined]
-        is_whole = isinstance(readers[0], layers.Scatter) or (
+        is_whole = isinstance(readers[0], layers.ShuffleToPlane) or (
             len(readers) == 1 and depth_of(readers[0]) == readers[0].channels
         )
         return isinstance(layer, layers.Pointwise) and is_whole and len(set(orders)) == len(orders)
 
     def _joined_launch(self, layer: Layer, readers: Sequence[Layer], region: Region) -> Launch:
         (local, reads), first = localised(layer, region), readers[0]
-        assert isinstance(first, layers.Enlarging)
+        assert isinstance(first, layers.UpscalingLayer)
         rows, columns = (range(span.start * first.scale, span.stop * first.scale) for span in region)
         makes, given = [(each, (rows, columns)) for each in readers], list(zip(layer.inputs, reads))
         if isinstance(local, layers.IntegerConv):
@@ -158,12 +159,12 @@ class TritonEngine(TorchEngine):
             )
         assert isinstance(local, layers.Pointwise)
         order = np.stack([each.order for each in readers])  # type: ignore[attr-defined]
-        order = order[:, None] if isinstance(first, layers.Scatter) else order  # [reader, channel, y, x]
+        order = order[:, None] if isinstance(first, layers.ShuffleToPlane) else order  # [reader, channel, y, x]
         reader, channel, y, x = np.indices(order.shape)
         places = np.full(depth_of(local) + MOST_LANES, -1)
         places[order] = ((reader * len(rows) + y) * len(columns) + x) * depth_of(first) + channel
         steps = first.scale * len(columns) * depth_of(first), first.scale * depth_of(first)
-        flag = self.flag_of(first) if isinstance(first, layers.Scatter) else None
+        flag = self.flag_of(first) if isinstance(first, layers.ShuffleToPlane) else None
         compute = self._float_kernel(local, self.constant(places, np.int32), *steps, flag)
 
         def run(*inputs: Tensor) -> Sequence[Tensor]:
@@ -178,7 +179,7 @@ class TritonEngine(TorchEngine):
         if isinstance(layer, layers.Pointwise):
             compute = self._float_kernel(layer, None, layer.size[1] * depth_of(layer), depth_of(layer))
             return lambda *inputs: compute(self.empty(layer), inputs)
-        if isinstance(layer, layers.Enlarging | layers.Sampled | layers.LightMix | layers.Clamp):
+        if isinstance(layer, layers.UpscalingLayer | layers.Subsample | layers.LightMix | layers.Clamp):
             return super().function_of(layer)
         kernel, constants, keywords = self._plane_kernel(layer)
 
@@ -243,7 +244,7 @@ class TritonEngine(TorchEngine):
         if isinstance(layer, layers.Conv):
             values, pad = layer.weights, layer.pad
             if isinstance(layer, layers.QuantisedConv):
-                (values, multipliers), dtype = layer.whole_weights(), np.dtype(np.int8)
+                (values, multipliers), dtype = layer.quantised_weights(), np.dtype(np.int8)
                 runs = (np.tile(each, values.shape[3]) for each in by_source(layer, 1 / layer.steps, 0))
                 gains = [self.constant(np.pad(run, (0, 64)), np.float32) for run in runs]
             weights = [padded(part, depth, 0) for part in by_source(layer, values, 1)]

@@ -17,7 +17,7 @@ from upreel.engines.native.kernel import HEADER, aligned_zeros, compiled, compil
 from upreel.engines.native.machine_code import Compiled
 from upreel.engines.native.schedule import Schedule
 from upreel.engines.native.steps import step_of, storage_of
-from upreel.models.layers import Layer, Scatter, Unpack
+from upreel.models.layers import Layer, ShuffleToPlane, Unpack
 from upreel.models.program import WHOLE, Area, Program, Tile, grid
 
 MOST_OVERLAP = 1.015  # work in bands against work in one piece, when there are other frames to give a thread
@@ -92,7 +92,7 @@ class NativeEngine(Engine):
         flags = [
             (layer.model_name, table[:, HEADER.index("not_finite")])
             for task, table in zip(schedule.tasks, tables)
-            if isinstance(layer := task.tensors[0][0], Scatter) or (isinstance(layer, Unpack) and layer.depth is None)
+            if isinstance(layer := task.tensors[0][0], ShuffleToPlane) or (isinstance(layer, Unpack) and layer.depth is None)
         ]
         constants = [array for task in schedule.tasks for array in task.step.constants]
         return _Workspace(calls, tables, flags, [memory, *constants])

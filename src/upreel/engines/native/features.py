@@ -125,7 +125,7 @@ def _write_features(e: Emitter, value: Value, target: Rows, x: Value, channel: I
 
 
 @dataclass(frozen=True)
-class Sampled(Kernel):
+class Subsample(Kernel):
     left: int
     step: int
 
@@ -178,7 +178,7 @@ class Shuffle(Kernel):
 
 
 @dataclass(frozen=True)
-class Scatter(Kernel):
+class ShuffleToPlane(Kernel):
     order: tuple[int, ...]  # [y, x], flattened
 
     def emit(self, e: Emitter, call: Call) -> None:

@@ -10,7 +10,7 @@ from upreel.engines.native.isa import Isa
 from upreel.engines.native.kernel import Call, Kernel, Step
 from upreel.engines.native.planes import to_levels
 from upreel.models import layers
-from upreel.models.int8 import LEAST_RESIDUAL, pair_sums
+from upreel.models.int8 import MIN_RESIDUAL, pair_sums
 
 GROUP = 4  # channels that share a lane
 
@@ -123,7 +123,7 @@ class AddResidual(Kernel):
 
 def _is_slight(e: Emitter, residual: Value) -> Value:
     return e.icmp_unsigned(
-        "<", e.add(residual, e.like(residual, LEAST_RESIDUAL - 1)), e.like(residual, 2 * LEAST_RESIDUAL - 1)
+        "<", e.add(residual, e.like(residual, MIN_RESIDUAL - 1)), e.like(residual, 2 * MIN_RESIDUAL - 1)
     )
 
 

@@ -11,7 +11,7 @@ from upreel.engines.native.kernel import SLACK, Call, Kernel, Step
 from upreel.models import layers
 from upreel.models.int8 import LEVEL_OFFSET
 from upreel.models.layers import MIX_BITS, TAP_BITS, WHITE
-from upreel.models.light import Arithmetic, mixed_in_light
+from upreel.models.light import Arithmetic, mix_in_linear_light
 
 RUN = 8  # words in 128 bits, the span within which x86 shuffles are cheap
 
@@ -128,7 +128,7 @@ class LightMix(Kernel):
         )
         with e.loop(call.start, call.stop, 4 * e.lanes) as x:  # wide, as each step waits for the one before
             planes = [e.convert(e.read(each.kind(4 * e.lanes), each.pixel(0, x)), F32) for each in call.inputs]
-            e.write(to_levels(e, e.round(mixed_in_light(planes, self.weights, arithmetic))), call.output.pixel(0, x))
+            e.write(to_levels(e, e.round(mix_in_linear_light(planes, self.weights, arithmetic))), call.output.pixel(0, x))
 
 
 @dataclass(frozen=True)

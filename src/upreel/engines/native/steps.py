@@ -62,12 +62,12 @@ def _step_of(layer: Layer, isa: Isa, precision: str) -> Step:
             return direct_step(layer, isa, depth)
         case layers.Pointwise():
             return Step(features.Pointwise(layer.formula), [features.formula_constants(layer, depth)])
-        case layers.Sampled():
-            return Step(features.Sampled(layer.corner[1], layer.step))
+        case layers.Subsample():
+            return Step(features.Subsample(layer.corner[1], layer.step))
         case layers.Mean():
             return Step(features.Mean(layer.axis, layer.inputs[0].size[layer.axis], layer.of_squares))
         case layers.Shuffle():
             return Step(features.Shuffle(tuple(layer.order.ravel().tolist())), block=layer.scale)
-        case layers.Scatter():
-            return Step(features.Scatter(tuple(layer.order.ravel().tolist())), block=layer.scale)
+        case layers.ShuffleToPlane():
+            return Step(features.ShuffleToPlane(tuple(layer.order.ravel().tolist())), block=layer.scale)
     raise NotImplementedError(type(layer).__name__)

@@ -1,0 +1,71 @@
+"""`upreel preview`, `inspect` and `compare`."""
+
+import os
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from upreel.cli.display import clock, say, show
+from upreel.cli.options import Json, with_settings
+from upreel.errors import Refused
+from upreel.settings import Settings
+
+OF_A_RUN = ("no_reuse", "work_dir", "record", "overwrite", "cluster", "cluster_wait", "no_shared_storage")
+
+
+@with_settings("model", *OF_A_RUN)
+def preview(
+    settings: Settings,
+    source: Annotated[str, typer.Argument(metavar="INPUT", help="A video or a still.")],
+    models: Annotated[list[str] | None, typer.Option("--model", metavar="MODEL", help="May be repeated.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="PNG|DIR", help="The crops; the clip goes beside them.")
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=0, max=30, help="The length of the clip; 0 for none.")] = 2,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier preview.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show models beside Lanczos, as crops and a few moving seconds, and estimate a whole run's time and size."""
+    from upreel.tools.preview import preview
+
+    versions = [replace(settings, model=model, overwrite=overwrite) for model in models or [os.fspath(settings.model)]]
+    files, estimates = preview(source, versions, output, seconds)
+    say(f"wrote {' and '.join(map(str, files))}")
+    for each in estimates:
+        say(
+            f"{each.model}: about {clock(each.seconds)} at {each.fps:.3g} fps, and {each.megabytes:,.0f} MB (predicted)"
+        )
+    if as_json:
+        show({"files": list(map(str, files)), "estimates": list(map(asdict, estimates))}, as_json=True)
+
+
+@with_settings(*OF_A_RUN)
+def inspect(
+    settings: Settings,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A video, a still, or a model's file or name.")],
+    as_json: Json = False,
+) -> None:
+    """Say what a video or a model is, and what would be done with it."""
+    from upreel.tools.inspection import inspect_model, inspect_video
+    from upreel.models.loading import is_model_reference
+
+    show(inspect_model(file) if is_model_reference(file) else inspect_video(file, settings), as_json=as_json)
+
+
+def compare(
+    truth: Annotated[str, typer.Argument(metavar="TRUTH", help="The original.")],
+    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="Of the same size and length.")],
+    as_json: Json = False,
+) -> None:
+    """Measure the PSNR, SSIM and VMAF of a video's or a still's luma against the truth."""
+    from upreel.engines.devices import usable_cores
+    from upreel.media.read.inputs import open_source
+    from upreel.media.metrics import score
+
+    if truth == candidate == "-":
+        raise Refused("only one of the two can be standard input")
+    with open_source(truth, Settings()) as original, open_source(candidate, Settings()) as other:
+        scores = asdict(score(original.pictures(), other.pictures(), usable_cores()))
+    show(scores if as_json else scores | {"psnr": scores["psnr"] or "identical"}, as_json=as_json)

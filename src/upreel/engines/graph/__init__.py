@@ -1,0 +1,1 @@
+"""Engines that hand a whole ONNX graph to another runtime."""

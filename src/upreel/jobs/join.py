@@ -1,0 +1,152 @@
+"""Joins saved chunks into the output by copying their packets, as they arrive, and puts it in place."""
+
+import io
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from dataclasses import replace
+from fractions import Fraction
+from itertools import chain, count, pairwise
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.errors import Refused, UpreelError
+from upreel.files import exists, move
+from upreel.jobs.destination import Destination
+from upreel.jobs.journal import Journal, Record
+from upreel.planning.plan import Plan
+from upreel.media.read.location import numbered
+from upreel.media.write.muxing import Mux, Timed
+from upreel.media.write.provenance import Provenance, add_provenance
+from upreel.media.read.source import FileSource
+
+
+def publish(made: Path, path: Path, *, overwrite: bool) -> None:
+    """Rename a finished file. One that has appeared under the name meanwhile is not replaced unasked."""
+    if not overwrite and exists(path):
+        raise Refused(f"{path} appeared while this job ran: move it and run again, or use --overwrite")
+    move(made, path)
+
+
+class Arrivals:
+    """The numbers of saved chunks, in order. Iterating waits for each."""
+
+    def __init__(self, saved: Iterable[int]) -> None:
+        self.saved, self._changed = set(saved), threading.Condition()
+        self._is_complete = self._is_abandoned = False
+
+    def add(self, number: int) -> None:
+        with self._changed:
+            self.saved.add(number)
+            self._changed.notify_all()
+
+    def end(self, *, is_complete: bool) -> None:
+        with self._changed:
+            self._is_complete, self._is_abandoned = is_complete, not is_complete
+            self._changed.notify_all()
+
+    def __iter__(self) -> Iterator[int]:
+        for number in count():
+            with self._changed:
+                while not (number in self.saved or self._is_complete or self._is_abandoned):
+                    self._changed.wait()
+            if self._is_abandoned:
+                raise CancelledError
+            if number not in self.saved:
+                return
+            yield number
+
+
+class _DeeperReordering(Exception):
+    """A chunk's packets are shown further from their places than the join allowed for."""
+
+
+def join_video(plan: Plan, journal: Journal, numbers: Iterable[int], path: Path) -> list[str]:
+    """Returns notes on what was left out."""
+    assert plan.delivery.mux
+    delay = 0
+    while True:
+        try:
+            return _join(plan, plan.delivery.mux, journal, numbers, path, delay)
+        except _DeeperReordering as deeper:
+            (delay,) = deeper.args
+
+
+def _delay_of(record: Record) -> int:
+    return max(place - frame for place, frame in enumerate(record.frames))
+
+
+def _on_the_outputs_clock(record: Record, plan: Plan, clock: int) -> Record:
+    """A constant rate's frames may fall between the source's ticks, so that output has a clock of its own."""
+    if not (rate := plan.constant_rate):
+        return record
+    origin, step = round(Fraction(rate.origin * clock, rate.clock)), int(clock / rate.rate)
+    return replace(record, times=[origin + rate.frame_at(time) * step for time in record.times], last_duration=step)
+
+
+def _join(plan: Plan, mux: Mux, journal: Journal, numbers: Iterable[int], path: Path, least_delay: int) -> list[str]:
+    records = (
+        _on_the_outputs_clock(record, plan, mux.clock) for record in map(journal.record, numbers) if record.times
+    )
+    pairs = pairwise(chain(records, [None]))  # a chunk's last frame lasts until the next one's first
+    head = next(pairs)
+    assert head[0]
+    parameter_sets, delay = head[0].parameter_sets, max(_delay_of(head[0]), least_delay)
+    origin, parts = min(round(mux.start * mux.clock), head[0].times[0]), list[NDArray]()
+
+    def packets() -> Iterator[Timed]:
+        earlier = None
+        for record, following in chain([head], pairs):
+            assert record
+            times = np.array(record.times, np.int64) - origin
+            durations = np.diff(
+                times, append=following.times[0] - origin if following else times[-1] + record.last_duration
+            )
+            if record.parameter_sets != parameter_sets or (durations <= 0).any():
+                raise UpreelError("the saved chunks do not fit together")
+            if _delay_of(record) > delay:
+                raise _DeeperReordering(_delay_of(record))
+            # A packet is decoded when the picture `delay` places before it is shown, across chunks and at any rate.
+            earlier = times[0] - durations[0] * np.arange(delay, 0, -1) if earlier is None else earlier
+            decode_times = np.concatenate([earlier, times])
+            earlier = decode_times[len(times) :]
+            parts.append(times)
+            for place, (data, frame, is_keyframe) in enumerate(journal.packets(record)):
+                dts = int(decode_times[place])
+                yield Timed(data, is_keyframe, int(times[frame]), dts, int(durations[frame]))
+
+    return mux.write(path, packets(), lambda: np.concatenate(parts), bytes.fromhex(parameter_sets))
+
+
+def join_stills(
+    plan: Plan,
+    journal: Journal,
+    numbers: Iterable[int],
+    destination: Destination,
+    scratch: Path,
+    provenance: Provenance,
+    *,
+    overwrite: bool,
+) -> list[Path]:
+    """Each packet is a whole file. A sequence keeps its source's numbers, and otherwise counts from 1.
+
+    Returns the files. No others are touched, even if they have numbers of the same sequence.
+    """
+    assert destination.path
+    source, first, paths = plan.source, 1, list[Path]()
+    if isinstance(source, FileSource) and source.location.first_number is not None:
+        first = source.location.first_number + source.rank(journal.record(0).times[0])
+    existing = set(destination.existing())
+    for record in map(journal.record, numbers):
+        deque(journal.packets(record), 0)  # its checksum, before any of it is published
+        for packet in journal.packets(record):
+            path = numbered(destination.path, first + len(paths)) if destination.is_sequence else destination.path
+            add_provenance(still := io.BytesIO(packet.data), destination.suffix, provenance)
+            if not (path in existing and path.read_bytes() == still.getvalue()):  # as after an interrupted join
+                scratch.write_bytes(still.getbuffer())
+                publish(scratch, path, overwrite=overwrite)
+            paths.append(path)
+    return paths

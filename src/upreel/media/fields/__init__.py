@@ -1,0 +1,1 @@
+"""Interlaced video and telecined film."""

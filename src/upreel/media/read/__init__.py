@@ -1,0 +1,1 @@
+"""Locating, scanning and decoding sources."""

@@ -1,0 +1,207 @@
+"""Where a source is, and how FFmpeg opens it. A file's name is never read as a protocol or as a pattern."""
+
+import errno
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import partial
+from itertools import filterfalse
+from pathlib import Path
+from typing import BinaryIO
+
+import av
+from av.codec.hwaccel import HWAccel
+
+from upreel.errors import Refused, without_secrets
+from upreel.files import is_local, is_url, path_of
+from upreel.media.read.network import http_options
+from upreel.media.picture import LARGEST_INPUT
+
+NUMBER = re.compile(r"%(0\d+)?d")
+NETWORK_TIMEOUT_SECONDS = 30
+REMOTE_BLOCK_BYTES = 4 << 20
+DECODER_OPTIONS = {"max_pixels": str((LARGEST_INPUT + 128) ** 2)}  # or a far larger picture fills memory first
+WHOLE_FILE = {"probesize": str(1 << 62), "analyzeduration": str(1 << 62), "fflags": "+nobuffer"}
+TAG_ERRORS = "surrogateescape"  # tags in old encodings are carried over byte for byte
+UNREADABLE = av.InvalidDataError, av.error.MemoryError  # a damaged length can ask for gigabytes
+BLANK_START = bytes(16)
+NEVER_BLANK = (  # codecs in which a packet of zeros is damage, and not black or silence
+    *("h264", "hevc", "av1", "vp8", "vp9", "mpeg1video", "mpeg2video", "mpeg4", "prores", "dnxhd", "dvvideo", "ffv1"),
+    *("mjpeg", "jpeg2000", "png", "aac", "ac3", "eac3", "mp2", "mp3", "dts", "truehd", "flac"),
+)
+
+# Formats whose pictures are all in the one file or connection. Playlists, scripts and the like name others.
+SELF_CONTAINED = (
+    "mov,matroska,mxf,mpegts,mpeg,avi,flv,live_flv,asf,ogg,dv,nut,ivf,rm,wtv,gxf,yuv4mpegpipe,h264,hevc,mpegvideo,m4v,obu,"
+    "gif,apng,image2,png_pipe,jpeg_pipe,tiff_pipe,dpx_pipe,bmp_pipe,webp_pipe,wav,w64,aiff,flac,mp3,aac,ac3,eac3"
+)
+CONFINED = "UPREEL_CONFINED"  # set in the service's processes, which open files for other people
+
+
+def confinement(*, is_live: bool = False) -> dict[str, str]:
+    """FFmpeg's options that keep a file from naming others. A live source may be a playlist, or redirect."""
+    if not os.environ.get(CONFINED):
+        return {}
+    return {"format_whitelist": SELF_CONTAINED + ",hls,rtsp" * is_live} | ({} if is_live else {"max_redirects": "0"})
+
+
+@dataclass(frozen=True)
+class Location:
+    name: str  # for messages
+    url: str
+    path: Path | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    first_number: int | None = None  # of an image sequence
+    opener: Callable[[], BinaryIO] | None = None  # of a file that FFmpeg cannot reach by itself
+    is_searched: bool = False  # read to its end on opening, to find tracks that start late, as a DVD's subtitles do
+
+    def open(self, accelerator: HWAccel | None = None) -> av.container.InputContainer:
+        options = self._options | DECODER_OPTIONS  # opening decodes a frame or two
+        options |= WHOLE_FILE if self.is_searched else {}
+        demuxer = None if self.first_number is None else "image2"
+        try:
+            container = av.open(
+                self.opener() if self.opener else self.url,
+                "r",
+                demuxer,
+                options,
+                metadata_errors=TAG_ERRORS,
+                timeout=self._timeout,
+                hwaccel=accelerator,
+            )
+            if self.is_searched:
+                container.seek(0, unsupported_byte_offset=True)
+            return container
+        except av.InvalidDataError:
+            raise Refused(f"{self.name} is not a video or a picture, or its header is missing or damaged") from None
+        except av.FFmpegError as error:
+            if error.errno == errno.EINVAL and confinement():
+                raise Refused(f"{self.name} is a playlist, or in a format that the service does not open") from None
+            is_tls = error.errno == errno.EIO and self.url.lower().startswith("https")
+            reason = "its certificate may not be trusted; SSL_CERT_FILE names other roots" if is_tls else error.strerror
+            raise Refused(f"cannot read {self.name}: {reason}") from None
+
+    def read(self, start: int, size: int) -> bytes:
+        """Raw bytes of the file, by whatever transport its packets come."""
+        data = b""
+        with self._open_raw({"skip_initial_bytes": str(start), "raw_packet_size": str(size)}) as file:
+            for packet in demuxed(file):
+                if len(data := data + bytes(packet)) >= size:
+                    break
+        return data[:size]
+
+    def size(self) -> int:
+        """In bytes, or 0 if a server does not say."""
+        if self.path:
+            return self.path.stat().st_size
+        with self._open_raw({}) as file:
+            return max(file.size or 0, 0)
+
+    def _open_raw(self, options: dict[str, str]) -> av.container.InputContainer:
+        options = self._options | options | {"format_whitelist": "data", "probesize": "32"}
+        return av.open(self.opener() if self.opener else self.url, "r", "data", options, timeout=self._timeout)
+
+    def files(self) -> list[Path]:
+        """None for an HTTP address, and one for each frame of a sequence."""
+        if self.path and self.first_number is not None:
+            return [numbered(self.path, number) for number in numbers_of(self.path)]
+        return [self.path] if self.path else []
+
+    def stamp(self) -> list[tuple[float, ...]]:
+        """Changes when a file is written to, and takes no reading. An HTTP address has none."""
+        return [file_stamp(path) for path in self.files()]
+
+    @property
+    def _options(self) -> dict[str, str]:
+        """Worked out where the file is opened, as a worker has its own certificates."""
+        return self.options | ({} if self.path else http_options()) | confinement()
+
+    @property
+    def _timeout(self) -> int | None:
+        return None if self.path or self.opener else NETWORK_TIMEOUT_SECONDS
+
+
+def demuxed(container: av.container.InputContainer, *streams: av.stream.Stream) -> Iterator[av.Packet]:
+    """The packets that hold data."""
+    while True:
+        with suppress(av.BlockingIOError):  # MPEG-TS gives this up each time that it has skipped 64 KiB of damage
+            with suppress(IndexError):  # which PyAV can raise after the last, if a track has appeared since the start
+                yield from (packet for packet in container.demux(*streams) if packet.size)
+            return
+
+
+def packets_of(container: av.container.InputContainer, *streams: av.stream.Stream) -> Iterator[av.Packet]:
+    """The packets that are not blank, up to the end of the file or the place where it stops making sense."""
+    with suppress(*UNREADABLE):
+        yield from filterfalse(is_blank, demuxed(container, *streams))
+
+
+def is_blank(packet: av.Packet) -> bool:
+    """Whether a packet is only zeros, as in a file that was given its full size and then not copied to the end."""
+    if memoryview(packet)[: len(BLANK_START)] != BLANK_START:
+        return False
+    context = packet.stream.codec_context
+    return bool(context) and context.codec.canonical_name in NEVER_BLANK and not bytes(packet).strip(b"\0")
+
+
+def file_stamp(path: Path) -> tuple[float, ...]:
+    stat = path.stat()
+    return stat.st_size, stat.st_mtime, stat.st_ctime if is_local(path) else 0
+
+
+def file_location(path: Path, name: str = "") -> Location:
+    if not path.exists():
+        raise Refused(f"{path} does not exist")
+    if path.is_file() and path.stat().st_size == 0:
+        raise Refused(f"{name or path} is empty")
+    return Location(name or str(path), f"file:{path.absolute()}", path.absolute(), {"pattern_type": "none"})
+
+
+def locate(text: str, frame_rate: Fraction) -> Location:
+    """A file, an HTTP or fsspec address, or a numbered sequence such as `frame%04d.png`, played at `frame_rate`."""
+    path = Path(text)
+    if is_url(text):
+        if text.lower().startswith(("http://", "https://")):
+            return Location(without_secrets(text), text)
+        if not (stored := path_of(text)).is_file():
+            raise Refused(f"{text} does not exist")
+        return Location(text, text, stored, opener=partial(_read_remote, text))
+    if is_sequence(path):
+        return _sequence(path, frame_rate)
+    return file_location(path)
+
+
+def _read_remote(text: str) -> BinaryIO:
+    return path_of(text).open("rb", block_size=REMOTE_BLOCK_BYTES)  # type: ignore[call-overload]
+
+
+def is_sequence(path: Path) -> bool:
+    return len(NUMBER.findall(path.name)) == 1 and not path.exists()
+
+
+def numbered(pattern: Path, number: int) -> Path:
+    return pattern.with_name(NUMBER.sub(lambda match: match[0] % number, pattern.name))
+
+
+def numbers_of(pattern: Path) -> list[int]:
+    """The numbers for which a sequence has a file."""
+    before, _, after = NUMBER.split(pattern.name)
+    shape = re.compile(f"{re.escape(before)}([0-9]+){re.escape(after)}")
+    matches = (shape.fullmatch(path.name) for path in pattern.parent.glob("*"))
+    return sorted(int(match[1]) for match in matches if match and numbered(pattern, int(match[1])).name == match[0])
+
+
+def _sequence(pattern: Path, frame_rate: Fraction) -> Location:
+    numbers = numbers_of(pattern)
+    if not numbers:
+        raise Refused(f"no file matches {pattern}")
+    for expected, number in enumerate(numbers, numbers[0]):
+        if number != expected:  # FFmpeg would stop at the gap without a word
+            raise Refused(f"the sequence lacks {numbered(pattern, expected)}")
+    before, width, after = NUMBER.split(pattern.name)
+    head, tail = (str(pattern.parent.absolute() / f"{before}_")[:-1].replace("%", "%%"), after.replace("%", "%%"))
+    options = {"pattern_type": "sequence", "start_number": str(numbers[0]), "framerate": str(frame_rate)}
+    return Location(str(pattern), f"file:{head}%{width or ''}d{tail}", pattern.absolute(), options, numbers[0])

@@ -1,0 +1,160 @@
+"""One pass over a file's packets, with no decoding. Headers can be wrong about rate, count and length."""
+
+import hashlib
+import json
+import zlib
+from array import array
+from dataclasses import dataclass
+from fractions import Fraction
+
+import av
+import numpy as np
+from av.container import InputContainer
+from numpy.typing import NDArray
+
+from upreel.media.read.clock_jumps import Shifts, SpanFinder, shifts_of, without_gaps
+from upreel.media.read.decoding import logged
+from upreel.media.read.location import UNREADABLE, Location, demuxed, is_blank
+
+MISSING = np.iinfo(np.int64).min
+FIELDS = ("pts", "dts", "duration", "pos", "crc", "is_keyframe", "is_discard")
+EXTENT_FIELDS = ("size", "bytes_read", "faults")  # the last two count all tracks' packets before this one
+
+
+@dataclass
+class TrackTotals:
+    """What a track's packets add up to. Times are in `base`."""
+
+    kind: str
+    base: Fraction
+    packets: int = 0
+    size: int = 0
+    checksum: int = 0  # the sum of their CRCs
+    damaged: int = 0  # packets that are blank, or that the demuxer flags as corrupt
+    start: int | None = None
+    end: int = 0
+    duration: int = 0  # the packets' own, which leaves out any gaps
+    gaps: int = 0
+    has_durations: bool = True
+
+    @property
+    def missing_seconds(self) -> float:
+        """In its gaps. Without any, times that drift from the packets' durations do not count."""
+        return (
+            float((self.end - (self.start or 0) - self.duration) * self.base) if self.gaps and self.has_durations else 0
+        )
+
+    def add(self, size: int, crc: int, time: int | None, duration: int) -> None:
+        self.packets, self.size, self.checksum = self.packets + 1, self.size + size, self.checksum + crc
+        if time is None:
+            time = self.end
+        if self.start is None:
+            self.start = self.end = time
+        self.has_durations = self.has_durations and duration > 0
+        self.gaps += 0 < duration < 2 * (time - self.end)
+        self.end, self.duration = max(self.end, time + duration), self.duration + duration
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a container says of itself."""
+
+    format: str
+    size: int  # in bytes, or 0 if unknown
+    seconds: float | None  # None where FFmpeg only estimates it from the packets
+    indexed_frames: int  # 0 unless it has an index of every frame
+    indexed_bytes: int  # where the last packet in its index ends
+    is_broadcast: bool  # its clock may jump, and a recording of it may start and stop anywhere
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    header: Header
+    picture: int  # its stream's index
+    stamp: list[tuple[float, ...]]  # of the file, before it was read
+    packets: NDArray  # of the picture, in file order, with `FIELDS`
+    extents: NDArray  # of the same packets, with `EXTENT_FIELDS`
+    picture_shifts: NDArray  # in the picture's time base, for each of those packets
+    shifts: Shifts
+    tracks: dict[int, TrackTotals]  # by stream index
+    other_bytes: int  # in every track but the picture
+    end: int  # the place in the file where the last packet ends
+    ends_inside_packet: bool
+    fingerprint: str  # of the picture alone
+    identity: str  # of every track, and the tags and chapters
+    has_late_tracks: bool  # that start too far in for opening the file to find them
+
+
+def scan(location: Location, picture: int) -> Scan:
+    rows, extents = array("q"), array("q")
+    bytes_read = faults = end = number = 0
+    ends_inside_packet, stamp = False, location.stamp()
+    with location.open() as container:
+        header = _header(container, picture)
+        tracks = {each.index: TrackTotals(each.type, each.time_base or Fraction(1)) for each in container.streams}
+        continuous = {picture, *(stream.index for stream in container.streams.audio)}
+        finders = {index: SpanFinder(tracks[index].base) for index in continuous}
+        try:
+            for packet in demuxed(container):
+                index, pts, dts, duration = packet.stream_index, packet.pts, packet.dts, packet.duration or 0
+                track, position, size = tracks[index], -1 if packet.pos is None else packet.pos, packet.size
+                is_lost = is_blank(packet)
+                ends_inside_packet = packet.is_corrupt
+                if is_lost or ends_inside_packet:
+                    track.damaged, faults = track.damaged + 1, faults + 1
+                if is_lost:
+                    continue
+                crc = zlib.crc32(packet)
+                if index == picture:
+                    times = MISSING if pts is None else pts, MISSING if dts is None else dts
+                    rows.extend((*times, duration, position, crc, packet.is_keyframe, packet.is_discard))
+                    extents.extend((size, bytes_read, faults))
+                if header.is_broadcast and index in finders and dts is not None:
+                    finders[index].add(number, track.packets, dts if pts is None else pts, dts, duration)
+                track.add(size, crc, dts if pts is None else pts, duration)
+                bytes_read, end, number = bytes_read + size, max(end, position + size), number + 1
+        except UNREADABLE:
+            ends_inside_packet = True
+        fingerprint = hashlib.sha256((container.streams[picture].codec_context.extradata or b"") + rows.tobytes())
+        tags = [holder.metadata for holder in (container, *container.streams)], container.chapters()
+        # PyAV lists only the tracks that were known at the start. FFmpeg's own description has them all.
+        with logged() as lines:
+            lines += container.dumps_format().splitlines()  # type: ignore[attr-defined]
+    spans = {index: without_gaps(finder, finders) for index, finder in finders.items()}
+    shifts = shifts_of(spans, picture, {index: track.base for index, track in tracks.items()})
+    ticks = np.array([round(seconds / tracks[picture].base) for seconds in shifts.seconds])
+    jumps = [span.packets_before for span in spans[picture][1:]]
+    contents = fingerprint.hexdigest(), [(track.checksum, track.start, track.end) for track in tracks.values()], tags
+    return Scan(
+        header=header,
+        picture=picture,
+        stamp=stamp,
+        packets=np.frombuffer(rows, [(name, np.int64) for name in FIELDS]),
+        extents=np.frombuffer(extents, [(name, np.int64) for name in EXTENT_FIELDS]),
+        picture_shifts=ticks[np.searchsorted(jumps, np.arange(tracks[picture].packets), side="right")],
+        shifts=shifts,
+        tracks=tracks,
+        other_bytes=bytes_read - tracks[picture].size,
+        end=end,
+        ends_inside_packet=ends_inside_packet,
+        fingerprint=fingerprint.hexdigest(),
+        identity=hashlib.sha256(json.dumps(contents, default=str, sort_keys=True).encode()).hexdigest(),
+        has_late_tracks=sum(line.lstrip().startswith("Stream #") for line in lines) > len(tracks),
+    )
+
+
+def _header(container: InputContainer, picture: int) -> Header:
+    name, flags = container.format.name.partition(",")[0], av.format.Flags(container.format.flags)
+    is_broadcast = av.format.Flags.ts_discont in flags
+    is_estimated = is_broadcast or av.format.Flags.no_timestamps in flags or name in ("dv", "yuv4mpegpipe")
+    stream = container.streams[picture]
+    has_index = name in ("mov", "avi") and stream.frames > 0
+    lasts = [each.index_entries[-1] for each in container.streams if name == "mov" and len(each.index_entries)]
+    return Header(
+        format=name,
+        size=max(container.size or 0, 0),
+        seconds=None if is_estimated or not container.duration else container.duration / av.time_base,
+        indexed_frames=sum(entry.size > 0 for entry in stream.index_entries) if has_index else 0,
+        indexed_bytes=max((entry.pos + entry.size for entry in lasts), default=0),
+        is_broadcast=is_broadcast,
+    )

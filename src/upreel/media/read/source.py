@@ -1,0 +1,322 @@
+"""A video to read pictures from: a scanned file, which can be read from any time, or a pipe, which is read once."""
+
+import secrets
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property
+from itertools import chain, islice
+from typing import BinaryIO
+
+import av
+import numpy as np
+from av.codec.hwaccel import HWAccel
+from av.video.frame import PictureType
+
+from upreel.errors import Refused, UpreelError
+from upreel.media.read import decoding
+from upreel.media.read.decoding import Traits
+from upreel.media.formats import UNSPECIFIED
+from upreel.media.read.location import Location, packets_of
+from upreel.media.read.losses import Loss, cut_short, find_losses
+from upreel.media.picture import LARGEST_INPUT, Picture, check_size
+from upreel.media.read.scan import MISSING, scan
+from upreel.media.read.siting import is_plainly_centred
+from upreel.media.read.timeline import clock_for, timeline_of
+
+SAMPLE_RUN = 11  # pictures in a row, enough to see a cadence twice
+SAMPLE_SPACING = 250  # at least so many packets for each run, so that sampling stays a small part of decoding
+MOST_SAMPLE_RUNS = 12
+NEVER_SKIPPED = ("h264", "hevc", "mpeg1video", "mpeg2video")  # in other codecs, a tiny packet may give no picture
+LARGEST_SKIP_BYTES = 32
+IPT_MATRIX = 15
+TEXT_AS_PICTURES = ("ansi", "bintext", "idf", "xbin")
+
+
+class Source(ABC):
+    """Times are in ticks of `clock`, as the source counts them."""
+
+    name: str
+    codec: str
+    container_format: str
+    clock: int
+    rate: Fraction
+    is_steady: bool = True
+    is_still: bool = False
+    is_live: bool = False
+    is_broadcast: bool = False
+    identity: str = "a pipe"  # changes whenever anything that reaches the output may have
+    losses: Sequence[Loss] = ()
+    fingerprint: str  # changes whenever the pictures may have
+    traits: Traits
+    first: Picture
+    side_data: dict[str, bytes]  # of the first frame, by FFmpeg's name for each kind
+    accelerator: HWAccel | None = None
+    origin: Fraction = Fraction(0)  # the time, in seconds, at which the earliest track starts
+    first_time: int = 0  # of the first picture
+
+    def _describe(self, stream: av.VideoStream, packets: Iterator[av.Packet | None]) -> Iterator[Picture]:
+        """Learn from the first frame, and return the pictures from it on."""
+        stated_aspect = stream.sample_aspect_ratio
+        frames = decoding.decoded(stream.codec_context, packets)
+        first = next(frames, None)
+        if first is None:
+            raise Refused(
+                f"{self.name} cannot be decoded: it is damaged, or past the limit of {LARGEST_INPUT} px a side"
+            )
+        frame = first[0]
+        self.codec, self.container_format = stream.codec_context.codec.canonical_name, stream.container.format.name
+        self.traits = decoding.traits_of(stream, stated_aspect, frame)
+        self.side_data = {kind.name: bytes(data) for kind, data in frame.side_data.items()}
+        if self.traits.chroma_location == "left" and is_plainly_centred(decoding.as_picture(*first, self.traits)):
+            self.traits = replace(self.traits, chroma_location="center")
+        self.first = decoding.as_picture(*first, self.traits)
+        is_unreadable = frame.colorspace == IPT_MATRIX or frame.color_trc == UNSPECIFIED == frame.colorspace
+        if is_unreadable and self.first.format.colour.is_full_range and "DOVI_RPU_BUFFER" in self.side_data:
+            raise Refused(
+                f"{self.name} is Dolby Vision profile 5, whose colours need its dynamic data: use an HDR10 copy"
+            )
+        return (decoding.as_picture(*each, self.traits) for each in chain([first], frames))
+
+    @abstractmethod
+    def pictures(self, start: int | None = None, margin: int = 0) -> Iterator[Picture]:
+        """The pictures of a linear decode, from at least `margin` before time `start`. Earlier ones may be wrong."""
+
+    @abstractmethod
+    def sample_runs(self) -> Iterator[list[Picture]]:
+        """A few short runs of pictures, spread over the title."""
+
+    def spread(self, count: int) -> Iterator[Picture]:
+        """About so many single pictures from all over the title."""
+        return chain.from_iterable(self.sample_runs())
+
+    def starts_between_keyframes(self, first_shown: float) -> bool:
+        """Whether the frames before the first that could be decoded depend on pictures that the source never had."""
+        return False
+
+    def rank(self, time: int) -> int:
+        """How many packets are shown before a time."""
+        return round(time * self.rate / self.clock)
+
+
+def picture_stream(container: av.container.InputContainer, name: str) -> av.VideoStream:
+    """The first video stream that is not a cover."""
+    for stream in container.streams.video:
+        if not stream.disposition & av.stream.Disposition.attached_pic:
+            if stream.codec_context is None or stream.codec_context.name in TEXT_AS_PICTURES:
+                raise Refused(f"{name} is not in a video format that can be decoded")
+            check_size(stream.codec_context.width, stream.codec_context.height)
+            return stream
+    raise Refused(f"{name} has no picture to upscale")
+
+
+class FileSource(Source):
+    def __init__(self, location: Location) -> None:
+        self.location, self.name = location, location.name
+        with location.open() as container:
+            stream = picture_stream(container, self.name)
+            self.index, self._base = stream.index, stream.time_base or Fraction(1)
+            self._is_reordered = stream.codec_context.has_b_frames
+            claims = [stream.guessed_rate, stream.average_rate, stream.base_rate]
+            starts = [
+                each.start_time * each.time_base
+                for each in (*container.streams.audio, *container.streams.subtitles)
+                if each.start_time is not None and each.time_base
+            ]
+            self._has_side_alpha = stream.metadata.get("alpha_mode", stream.metadata.get("ALPHA_MODE")) == "1"
+            self._describe(stream, chain(packets_of(container, stream), [None]))
+        self.scan = scan(location, self.index)
+        self.timeline = timeline_of(self.scan, self._base, claims)
+        self.clock, self.rate, self.is_steady = self.timeline.clock, self.timeline.rate, self.timeline.is_steady
+        self.first_time = int(self.timeline.times[0])
+        self.origin = min([*starts, Fraction(self.first_time, self.clock)])
+        self.identity, self.is_broadcast = self.scan.identity, self.scan.header.is_broadcast
+        self.losses = find_losses(location, self.scan, self.timeline, float(self.origin))
+        is_image = self.container_format == "image2" or self.container_format.endswith(("_pipe", "gif", "apng"))
+        self.is_still = is_image and len(self.scan.packets) == 1
+        first = self.first
+        self.fingerprint = (
+            f"{self.scan.fingerprint} {first.format} {first.pixel_aspect} {self.traits} {self.clock} {self.rate}"
+        )
+        if self._has_side_alpha:
+            self.first = next(self.pictures())
+
+    @cached_property
+    def keyframes(self) -> np.ndarray:
+        """The numbers of the packets that decoding can start at."""
+        return np.flatnonzero(self.scan.packets["is_keyframe"] & (self.timeline.packet_times != MISSING))
+
+    @property
+    def picture_times(self) -> np.ndarray:
+        """The times of the packets that should each give a picture, rising."""
+        gives_picture = self.timeline.packet_times != MISSING
+        if self.codec not in NEVER_SKIPPED:
+            gives_picture &= self.scan.extents["size"] > LARGEST_SKIP_BYTES
+        return np.sort(self.timeline.packet_times[gives_picture])
+
+    def starts_between_keyframes(self, first_shown: float) -> bool:
+        times = self.timeline.packet_times
+        has_clean_start = len(self.keyframes) and self.keyframes[0] == 0 and times[0] == self.first_time
+        return self.is_broadcast or not (
+            has_clean_start or first_shown > times[self.keyframes[1:2]].min(initial=1 << 62)
+        )
+
+    def rank(self, time: int) -> int:
+        return int(np.searchsorted(self.timeline.times, time))
+
+    def pictures(self, start: int | None = None, margin: int = 0) -> Iterator[Picture]:
+        if start is None:
+            return self._pictures_from(0)
+        # A packet may hold a single field.
+        wanted = min(self.timeline.times[max(self.rank(start) - 2 * margin - bool(margin), 0)], start)
+        earlier = self.keyframes[self.timeline.packet_times[self.keyframes] <= wanted]
+        return self._pictures_after(earlier)
+
+    def _pictures_after(self, keyframes: np.ndarray) -> Iterator[Picture]:
+        """From the last of some keyframes if that is a clean start, and otherwise from the one before.
+
+        The one before covers open groups and gradual refresh.
+        """
+        if len(keyframes) > 1 and not (self._is_reordered and self.timeline.are_in_file_order):
+            with closing(self._pictures_from(int(keyframes[-1]))) as pictures:  # type: ignore[type-var]
+                first, time = next(pictures, None), self.timeline.packet_times[keyframes[-1]]
+                if first and (first.time, first.frame.pict_type, first.damaged) == (time, PictureType.I, 0):
+                    yield from chain([first], pictures)
+                    return
+        yield from self._pictures_from(int(keyframes[-2]) if len(keyframes) > 2 else 0)
+
+    def sample_runs(self) -> Iterator[list[Picture]]:
+        count = min(max(len(self.scan.packets) // SAMPLE_SPACING, 2), MOST_SAMPLE_RUNS)
+        targets = (np.arange(count) + 0.5) / count * len(self.scan.packets)
+        starts = np.append(self.keyframes, 0)[np.searchsorted(self.keyframes, targets, side="right") - 1]
+        for start in dict.fromkeys(starts.tolist()):
+            with closing(self._pictures_from(start)) as pictures:  # type: ignore[type-var]
+                yield list(islice(pictures, SAMPLE_RUN))
+
+    def spread(self, count: int) -> Iterator[Picture]:
+        if len(self.keyframes) < count // 2:
+            yield from islice(self.pictures(), 0, None, max(len(self.scan.packets) // count, 1))
+            return
+        for start in self.keyframes[np.unique(np.linspace(0, len(self.keyframes) - 1, count).astype(int))]:
+            with closing(self._pictures_from(int(start))) as pictures:  # type: ignore[type-var]
+                yield from islice(pictures, 1)
+
+    def _pictures_from(self, first: int) -> Iterator[Picture]:
+        with closing(self._packets_from(first)) as packets:  # type: ignore[type-var]
+            head = next(packets)
+            assert head is not None
+            decoder = head.stream.codec_context
+            if self._has_side_alpha:  # only libvpx reads WebM's transparency
+                decoder = av.CodecContext.create("libvpx" if self.codec == "vp8" else "libvpx-vp9", "r")
+            decoder.thread_type = "AUTO"
+            frames = decoding.decoded(decoder, chain([head], packets))
+            pictures: Iterator[Picture] = (
+                decoding.as_picture(*each, self.traits) for each in frames if each[0].pts is not None
+            )
+            if self._is_reordered and self.timeline.are_in_file_order:
+                pictures = decoding.with_times_sorted(pictures, decoding.DEEPEST_REORDERING)
+            yield from decoding.with_durations(pictures, int(self.timeline.times[-1]), 0)
+
+    def _packets_from(self, first: int) -> Iterator[av.Packet | None]:
+        """The packets from number `first` on with the timeline's times, then None.
+
+        Seeks can overshoot or land mid-packet, so one counts only when it meets a packet that the scan knows.
+        """
+        known = self.scan.packets
+        for may_seek in (True, False) if first else (False,):
+            with self.location.open(self.accelerator) as container:
+                stream = container.streams[self.index]
+                packets = (
+                    self._numbered(container, stream, first) if may_seek else enumerate(packets_of(container, stream))
+                )
+                read = 0
+                for number, packet in packets:
+                    if number >= first:
+                        if number >= len(known) or zlib.crc32(packet) != known["crc"][number]:
+                            raise UpreelError(f"{self.name} changed while it was being read")
+                        time = int(self.timeline.packet_times[number])
+                        packet.pts, packet.dts, read = None if time == MISSING else time, None, number + 1
+                        yield packet
+                if read == len(known):
+                    yield None
+                    return
+                if read:
+                    break
+        raise UpreelError(f"{self.name} ended early: it changed while it was being read, or its connection dropped")
+
+    def _numbered(
+        self, container: av.container.InputContainer, stream: av.stream.Stream, first: int
+    ) -> Iterator[tuple[int, av.Packet]]:
+        known = self.scan.packets
+        target = min((time for time in known[first][["pts", "dts"]].tolist() if time != MISSING), default=0)
+        try:
+            container.seek(target - round(1 / self._base), stream=stream)
+        except av.FFmpegError:
+            return
+        packets = packets_of(container, stream)
+        for packet in islice(packets, 8):
+            (matches,) = np.nonzero((known["pos"] == packet.pos) & (known["crc"] == zlib.crc32(packet)))
+            if len(matches) == 1:
+                if matches[0] <= first:
+                    yield from enumerate(chain([packet], packets), int(matches[0]))
+                return
+
+
+class OnePassSource(Source):
+    """Its first pictures are kept, to serve as samples as well."""
+
+    _head: list[Picture]
+    _rest: Iterator[Picture]
+
+    def __getstate__(self) -> dict:
+        """A worker is told what the source is, and handed its pictures apart."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def pictures(self, start: int | None = None, margin: int = 0) -> Iterator[Picture]:
+        return chain(self._head, self._rest)
+
+    def sample_runs(self) -> Iterator[list[Picture]]:
+        yield self._head
+
+
+class PipeSource(OnePassSource):
+    """Y4M from a pipe."""
+
+    def __init__(self, pipe: BinaryIO, name: str) -> None:
+        self.name, self.fingerprint = name, secrets.token_hex()
+        try:
+            self._pipe = _CountingReader(pipe)
+            self._container = av.open(self._pipe, "r", "yuv4mpegpipe")
+        except av.FFmpegError:
+            raise Refused(f"{name} has a damaged Y4M header") from None
+        stream = picture_stream(self._container, name)
+        self.rate = stream.average_rate or Fraction(25)
+        self.clock = clock_for(self.rate)
+        step = int(self.clock / self.rate)
+        self._rest = decoding.with_durations(self._describe(stream, self._packets(step)), None, step)
+        self._head = list(islice(self._rest, SAMPLE_RUN))
+
+    def _packets(self, step: int) -> Iterator[av.Packet | None]:
+        end = frames = 0
+        with self._container:
+            for frames, packet in enumerate(packets_of(self._container), 1):
+                packet.pts, end = (frames - 1) * step, (packet.pos or 0) + packet.size
+                yield packet
+            if frames and self._pipe.count > end:
+                self.losses = [cut_short(float(frames / self.rate))]
+            yield None
+
+
+class _CountingReader:
+    """FFmpeg drops part of a frame at the end of a pipe without an error. The count of bytes shows it."""
+
+    def __init__(self, pipe: BinaryIO) -> None:
+        self._pipe, self.count = pipe, 0
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._pipe.read(size)
+        self.count += len(data)
+        return data

@@ -1,0 +1,122 @@
+"""When each packet's picture is shown, worked out from a scan. Decoding takes its times from here alone."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.errors import Refused
+from upreel.media.read.scan import MISSING, Scan
+
+NTSC_FIELD = Fraction(1001, 60000)
+INVENTED_RATE = 25
+LONGEST_SECONDS = 366 * 86400
+USUAL_RATES = (
+    *(Fraction(rate) for rate in (24, 25, 30, 50, 60)),
+    *(Fraction(rate * 1000, 1001) for rate in (24, 30, 60)),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    clock: int  # ticks a second
+    rate: Fraction  # packets a second: the exact rate, or the usual one where it varies
+    is_steady: bool
+    packet_times: NDArray  # in file order; `MISSING` for packets that are decoded but not shown
+    times: NDArray  # of those shown, rising, and then the end of the last
+    is_invented: bool  # the file gives all its pictures one time
+    are_in_file_order: bool  # so with reordered frames, a packet's time belongs to another picture
+
+
+def clock_for(rate: Fraction) -> int:
+    """Fine enough to place a start, and to hold quarters of a frame exactly, as film taken from video needs."""
+    return 4 * rate.numerator * -(-2500 // rate.numerator)
+
+
+def timeline_of(scanned: Scan, base: Fraction, claimed_rates: Iterable[Fraction | None]) -> Timeline:
+    claims = [rate for rate in claimed_rates if rate and rate.numerator < 1 << 20]
+    is_shown = scanned.packets["is_discard"] == 0
+    step = float(1 / (claims[0] if claims else Fraction(25)) / base)
+    stamps = _stamps(scanned, step)[is_shown]
+    is_invented = len(stamps) > 1 and not np.ptp(stamps)
+    order = np.argsort(stamps, kind="stable")
+    last_duration = float(scanned.packets["duration"][is_shown][order[-1]] * base)
+    seconds = _without_pulldown(_parted(stamps[order] * float(base)))
+    if np.ptp(seconds) > LONGEST_SECONDS:
+        raise Refused("the source's timestamps are damaged: they span more than a year")
+    tolerance = min(float(base), 0.001) * 1.01 + 1e-4
+    rate = _steady_rate(seconds, claims, tolerance)
+    is_steady = rate is not None
+    if rate:
+        clock = clock_for(rate)
+        times = round(seconds[0] * clock) + np.arange(len(seconds) + 1) * int(clock / rate)
+    else:
+        rate = _usual_rate(seconds, claims)
+        clock = base.denominator * -(-10000 // base.denominator) if base.denominator <= 10**6 else 90000
+        times = np.rint(np.append(seconds, seconds[-1] + (last_duration or float(1 / rate))) * clock).astype(np.int64)
+        counter = np.arange(len(times))
+        times = np.maximum.accumulate(times - counter) + counter
+    packet_times = np.full(len(is_shown), MISSING)
+    packet_times[np.flatnonzero(is_shown)[order]] = times[:-1]
+    return Timeline(clock, rate, is_steady, packet_times, times, is_invented, bool((np.diff(order) > 0).all()))
+
+
+def _stamps(scanned: Scan, step: float) -> NDArray:
+    """Each packet's time in the stream's time base: its pts, or where any is missing, a time in decoding order."""
+    pts, dts = (
+        np.where(scanned.packets[name] == MISSING, np.nan, scanned.packets[name] + scanned.picture_shifts)
+        for name in ("pts", "dts")
+    )
+    if not np.isnan(pts).any():
+        return pts
+    durations = np.where(scanned.packets["duration"] > 0, scanned.packets["duration"], step)
+    elapsed = np.concatenate([[0], np.cumsum(durations)])
+    known = np.flatnonzero(~np.isnan(dts))
+    if not len(known):
+        return elapsed[:-1]
+    nearest = known[(np.searchsorted(known, np.arange(len(dts)), side="right") - 1).clip(min=0)]
+    dts = dts[nearest] + elapsed[:-1] - elapsed[nearest]
+    # Decoding runs a frame or two ahead of showing. The first pts says by how many.
+    lead = 0 if np.isnan(pts[0]) else min(int(np.searchsorted(dts, np.nanmin(pts[:16]) - 1)), len(dts) - 1)
+    return np.concatenate([dts[lead:], dts[-1] + durations[-1] * np.arange(1, lead + 1)])
+
+
+def _parted(seconds: NDArray) -> NDArray:
+    """Spread packets that share a time over the gap that follows."""
+    distinct, firsts = np.unique(seconds, return_index=True)
+    if len(distinct) == len(seconds):
+        return seconds
+    step = np.ptp(seconds) / firsts[-1] if firsts[-1] else 1 / INVENTED_RATE
+    end = distinct[-1] + step * (len(seconds) - firsts[-1])
+    return np.interp(np.arange(len(seconds)), [*firsts, len(seconds)], [*distinct, end])
+
+
+def _without_pulldown(seconds: NDArray) -> NDArray:
+    """Film on NTSC discs is flagged to last three fields and two in turn. Give each frame two and a half."""
+    fields = np.diff(seconds) / float(NTSC_FIELD)
+    is_long, is_short = (np.pad(abs(fields - count) < 0.07, 2) for count in (3, 2))
+    index = np.arange(len(seconds)) + 2  # of the interval after each frame
+    follows_long = is_long[index - 1] & ~is_long[index - 2] & ~is_long[index]
+    is_in_pattern = (is_short[index] & is_long[index + 1]) | (is_short[index - 2] & is_long[np.maximum(index - 3, 0)])
+    return seconds - (follows_long & is_in_pattern) * float(NTSC_FIELD / 2)
+
+
+def _steady_rate(seconds: NDArray, claims: list[Fraction], tolerance: float) -> Fraction | None:
+    """The rate that gives every time to within the file's own precision, if there is one."""
+    measured = [Fraction((len(seconds) - 1) / np.ptp(seconds)).limit_denominator(1001)] if len(seconds) > 1 else []
+    for rate in filter(None, (*claims, *USUAL_RATES, *measured)):
+        if np.ptp(seconds - np.arange(len(seconds)) / float(rate)) <= tolerance:
+            return rate
+    return None
+
+
+def _usual_rate(seconds: NDArray, claims: list[Fraction]) -> Fraction:
+    """The mean rate where times only jitter about it, and otherwise the rate of the faster stretches."""
+    mean = np.ptp(seconds) / (len(seconds) - 1)
+    only_jitters = np.ptp(seconds - np.arange(len(seconds)) * mean) < mean
+    rate = min(1 / (mean if only_jitters else np.quantile(np.diff(seconds), 0.2)), 240)
+    nearest = min((*claims, *USUAL_RATES), key=lambda usual: abs(usual / rate - 1))
+    is_near = abs(nearest / rate - 1) < (0.25 / len(seconds) if only_jitters else 0.03)
+    return nearest if is_near else max(Fraction(rate).limit_denominator(1001), Fraction(1, 1001))

@@ -1,0 +1,1 @@
+"""Encoding, muxing and verifying outputs."""

@@ -1,0 +1,139 @@
+"""Frames to packets. Every encoder made from one `Encoding` gives packets that can be joined."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import av
+from av.video.frame import PictureType
+
+from upreel.errors import Refused
+from upreel.media.write.codecs import CAPTION_CODECS, CODECS, STILL_CODECS
+from upreel.media.write.embedding import with_captions, with_profile
+from upreel.media.formats import PictureFormat
+from upreel.media.frames import tag
+from upreel.media.write.hdr import StaticHdr
+from upreel.settings import quantity
+
+os.environ.setdefault("SVT_LOG", "1")  # errors only; SVT-AV1 prints to standard error by itself
+PRESETS = ("ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow", "placebo")
+
+
+class Encoded(NamedTuple):
+    data: bytes
+    frame: int  # the place of its picture in showing order
+    is_keyframe: bool
+
+
+@dataclass(frozen=True)
+class Encoding:
+    codec: str
+    encoder: str  # FFmpeg's name for it
+    pixel_format: str
+    format: PictureFormat
+    rate: Fraction
+    options: Mapping[str, str]
+    has_global_header: bool = True
+    icc_profile: bytes = b""
+
+    def configure(self, context: av.VideoCodecContext) -> None:
+        context.width, context.height, context.pix_fmt = self.format.width, self.format.height, self.pixel_format
+        context.framerate, context.time_base = self.rate, 1 / self.rate
+        context.sample_aspect_ratio, context.bit_rate = Fraction(1), 0
+        context.thread_type = "NONE" if self.codec == "jpeg" else "AUTO"
+        tag(context, self.format.colour)
+        if self.has_global_header:
+            context.flags |= av.codec.context.Flags.global_header
+        context.options = dict(self.options)
+
+
+def encoder_options(
+    codec: str, target: PictureFormat, hdr: StaticHdr, choices: Mapping[str, str], extra: Mapping[str, str]
+) -> dict[str, str]:
+    """`choices` are crf, bitrate and preset, where given. `extra` are FFmpeg's options, and come last."""
+    known = CODECS[codec]
+    if choices and "crf" not in known.defaults:
+        raise Refused(f"--{next(iter(choices))} does not apply to {codec}: it is for h264, hevc and av1")
+    options = {**known.defaults, **choices}
+    if codec in ("h264", "hevc") and options["preset"] not in PRESETS:
+        raise Refused(f"--preset {options['preset']} is unknown to {codec}: use {', '.join(PRESETS)}")
+    if "bitrate" in options:
+        options["b"] = options.pop("bitrate")
+        del options["crf"]
+    is_full = target.subsampling == (1, 1)
+    if codec in ("prores", "dnxhr"):
+        dnxhr = "dnxhr_444" if is_full else "dnxhr_hqx" if target.depth > 8 else "dnxhr_hq"
+        options["profile"] = dnxhr if codec == "dnxhr" else "4" if is_full else "3"
+    if codec not in STILL_CODECS:
+        options |= {"chroma_sample_location": "left", "field_order": "progressive"}
+    options |= extra
+    if known.parameters and known.hdr_names:
+        name, *always = known.parameters
+        parts = [*always, *hdr.parameters(*known.hdr_names, in_units=codec != "av1"), *filter(None, [extra.get(name)])]
+        options |= {name: ":".join(parts)} if parts else {}
+    return options
+
+
+def for_live(encoding: Encoding) -> Encoding:
+    """With no frame held back, keyframes when they are asked for, and any bit rate constant."""
+    options, rate = dict(encoding.options), encoding.options.get("b")
+    usual = {"g": str(round(10 * encoding.rate)), "forced-idr": "1", "tune": "zerolatency"}
+    usual |= {"maxrate": rate, "minrate": rate, "bufsize": str(quantity(rate) // 2)} if rate else {}
+    if encoding.encoder.endswith("nvenc"):
+        usual |= {"tune": "ull", "zerolatency": "1", "delay": "0"}
+        options |= {"bf": "0", **({"rc": "cbr"} if rate else {})}
+    else:
+        name, constant = (
+            CODECS[encoding.codec].parameters[0],
+            "nal-hrd=cbr" if encoding.codec == "h264" else "strict-cbr=1",
+        )
+        options[name] = ":".join([options[name], "bframes=0", *[constant] * bool(rate)])
+    return replace(encoding, options=usual | options)
+
+
+class Encoder:
+    """Encodes one run of frames, starting with a keyframe. It counts them, and knows nothing of their times."""
+
+    def __init__(self, encoding: Encoding, cores: int = 0) -> None:
+        """`cores` are this worker's share of a machine, of which x264 would otherwise have frames in hand for all."""
+        self.encoding = encoding
+        context = av.CodecContext.create(encoding.encoder, "w")
+        assert isinstance(context, av.VideoCodecContext)
+        encoding.configure(context)
+        if encoding.options.get("tune") == "zerolatency":
+            context.thread_type = "SLICE"
+        context.thread_count = cores * 3 // 2 if encoding.encoder == "libx264" else 0
+        try:
+            context.open()
+        except av.FFmpegError:
+            size = f"{encoding.format.width}x{encoding.format.height} {encoding.pixel_format}"
+            options = ", ".join(f"{name}={value}" for name, value in encoding.options.items())
+            raise Refused(f"the {encoding.codec} encoder refuses {size} with {options}") from None
+        if context.options:
+            raise Refused(f"the {encoding.codec} encoder has no option {next(iter(context.options))!r}")
+        self._context, self._count = context, 0
+        self._captions: dict[int, bytes] = {}
+        self.parameter_sets = context.extradata or b""
+        self.carries_captions = encoding.codec in CAPTION_CODECS
+
+    def encode(
+        self, frame: av.VideoFrame | None, captions: bytes = b"", *, is_keyframe: bool = False
+    ) -> Iterator[Encoded]:
+        """None flushes."""
+        codec = self.encoding.codec
+        if frame is not None:
+            frame.pts, frame.time_base = self._count, self._context.time_base
+            frame.pict_type = PictureType.I if is_keyframe else PictureType.NONE
+            if captions and self.carries_captions:
+                self._captions[self._count] = captions
+            self._count += 1
+        for packet in self._context.encode(frame):
+            assert packet.pts is not None
+            data = bytes(packet)
+            if packet.pts in self._captions:
+                data = with_captions(data, self._captions.pop(packet.pts), codec)
+            if self.encoding.icc_profile:
+                data = with_profile(data, self.encoding.icc_profile, codec)
+            yield Encoded(data, packet.pts, packet.is_keyframe)

@@ -1,0 +1,152 @@
+"""Writes encoded pictures and a source's other tracks into one file, and reads it back to check it."""
+
+import heapq
+import io
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+from av.container import OutputContainer
+from numpy.typing import NDArray
+
+from upreel.errors import Refused, UpreelError
+from upreel.media.tracks.copier import TrackCopier, Cut, copy_tags, cut_chapters
+from upreel.media.tracks.track_source import TrackSource
+from upreel.media.write.encoding import Encoding
+from upreel.media.read.location import TAG_ERRORS
+from upreel.media.tracks.subtitles import Canvas
+from upreel.media.tracks.mapping import Method
+from upreel.media.write.verification import Contents, verify
+
+QUICKTIME = ("mp4", "mov")
+
+
+class Timed(NamedTuple):
+    """An encoded picture with its times, in ticks from the output's start."""
+
+    data: bytes
+    is_keyframe: bool
+    pts: int
+    dts: int
+    duration: int
+
+
+@dataclass(frozen=True)
+class Mux:
+    """Everything about an output file but its pictures."""
+
+    muxer: str
+    encoding: Encoding
+    clock: int
+    start: Fraction  # the picture's time that becomes zero
+    cut: Cut  # of the other tracks
+    source: TrackSource | None
+    methods: Mapping[int, Method]
+    timecode: str | None
+    canvas: Canvas
+
+    def rehearse(self) -> None:
+        """Write the header to memory, so that the muxer objects before any work is done."""
+        is_written = False
+        try:
+            with self._opened(io.BytesIO(), {}):
+                is_written = True
+        except (av.FFmpegError, ValueError) as error:
+            if is_written:  # MXF objects to ending with no packets
+                return
+            reason = error.strerror if isinstance(error, av.FFmpegError) else error
+            what = f"{self.encoding.codec} at {float(self.encoding.rate):.5g} fps with these tracks"
+            raise Refused(f"the {self.muxer} container cannot hold {what} ({reason}): use .mkv or .mov") from None
+
+    @contextmanager
+    def _opened(self, file: object, options: dict[str, str]) -> Iterator[tuple[OutputContainer, TrackCopier | None]]:
+        """The output with its header written and its picture as stream 0, and what carries the other tracks."""
+        with ExitStack() as stack:
+            original = stack.enter_context(self.source.location.open()) if self.source else None
+            output = stack.enter_context(
+                av.open(file, "w", self.muxer, container_options=options, metadata_errors=TAG_ERRORS)
+            )
+            picture = output.add_stream(self.encoding.encoder, self.encoding.rate)
+            assert isinstance(picture, av.VideoStream)
+            self.encoding.configure(picture.codec_context)
+            picture.time_base = 1 / self.encoding.rate if self.muxer == "mxf" else Fraction(1, self.clock)
+            if self.encoding.codec == "hevc" and self.muxer in QUICKTIME:
+                picture.codec_tag = "hvc1"  # the only one that Apple's players open
+            if self.timecode:
+                output.metadata["timecode"] = self.timecode
+            copier = None
+            if original and self.source:
+                copy_tags(original, output)
+                if self.source.index is not None:
+                    copy_tags(original.streams[self.source.index], picture)
+                    picture.disposition = original.streams[self.source.index].disposition
+                output.set_chapters(cut_chapters(original, self.cut))
+                copier = TrackCopier(self.source.location, original, output, self.methods, self.canvas)
+            output.start_encoding()
+            yield output, copier
+
+    def write(
+        self, path: Path, pictures: Iterable[Timed], times: Callable[[], NDArray], parameter_sets: bytes
+    ) -> list[str]:
+        """Write and verify a file, and return notes. Afterwards, `times` gives the pictures' pts in showing order."""
+        options = {"movflags": "+faststart", "movie_timescale": "48000"} if self.muxer in QUICKTIME else {}
+        with self._opened(f"file:{path}", options) as (output, copier):
+            if (output.streams[0].codec_context.extradata or b"") != parameter_sets:
+                raise UpreelError("the encoder's parameter sets differ from those of the saved chunks")
+            chapters, last, written = len(output.chapters()), dict[int, int](), Contents(output)
+            packets = (self._packet(timed, output.streams[0]) for timed in pictures)
+            others = copier.packets(self.source.scan, self.cut) if copier and self.source else ()
+            try:
+                merged = heapq.merge(packets, others, key=lambda each: (each.dts or 0) * float(each.time_base))
+                for packet in _with_audio_to_the_end(merged, copier) if copier and self.muxer == "mxf" else merged:
+                    make_rising(packet, last, is_strict=self.muxer not in ("matroska", "webm"))
+                    if packet.size and (packet.pts or 0) >= 0:
+                        written.add(packet)
+                    output.mux_one(packet)
+            except BaseException:
+                with suppress(OSError, av.FFmpegError):  # with the file gone, closing does not rewrite all of it
+                    path.unlink()
+                    output.close()
+                raise
+        slack = float(1 / self.encoding.rate) if self.muxer == "mxf" else 0
+        verify(path, times() / self.clock, written, chapters, slack)
+        left_out = copier.left_out if copier else {}
+        return [f"{count} damaged packets of audio track {index} are left out" for index, count in left_out.items()]
+
+    def _packet(self, timed: Timed, stream: av.stream.Stream) -> av.Packet:
+        packet = av.Packet(len(timed.data))  # FFmpeg's own buffer, which has the padding that its parsers read into
+        packet.update(timed.data)
+        packet.pts, packet.dts, packet.duration = timed.pts, timed.dts, timed.duration
+        packet.stream, packet.time_base, packet.is_keyframe = stream, Fraction(1, self.clock), timed.is_keyframe
+        return packet
+
+
+def _with_audio_to_the_end(packets: Iterable[av.Packet], copier: TrackCopier) -> Iterator[av.Packet]:
+    """MXF's muxer drops the frames that have no audio beside them."""
+    end = Fraction(0)
+    for packet in chain(packets, [None]):
+        for filler in copier.fillers.values() if copier.has_ended else ():
+            yield from filler.until(end)
+        if packet is None:
+            return
+        if packet.stream_index == 0:
+            end = ((packet.pts or 0) + (packet.duration or 0)) * packet.time_base
+        yield packet
+
+
+def make_rising(packet: av.Packet, last: dict[int, int], *, is_strict: bool) -> None:
+    """Muxers refuse a time that steps back, which recordings and coarse clocks both give now and then."""
+    if packet.dts is None or packet.pts is None:
+        return
+    base = packet.stream.time_base
+    assert base
+    ratio = packet.time_base / base
+    pts, dts, duration = (round(value * ratio) for value in (packet.pts, packet.dts, packet.duration or 0))
+    dts = max(dts, last.get(packet.stream_index, dts - 1) + is_strict)
+    packet.pts, packet.dts, packet.duration, packet.time_base = max(pts, dts), dts, duration, base
+    last[packet.stream_index] = dts

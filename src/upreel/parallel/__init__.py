@@ -1,1 +1,0 @@
-"""Tiles, stages, and the planner that chooses among them."""

@@ -1,0 +1,39 @@
+"""The parts of a video that precisions are judged on."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.pipeline.gate import Crop
+from upreel.media.picture import Picture
+
+CROP, MOST_CROPS = 96, 4
+
+
+def busiest(plane: NDArray, height: int, width: int) -> tuple[float, range, range]:
+    """The cell of a grid with the most detail: how much, and its rows and columns."""
+    cells = plane[: len(plane) // height * height, : plane.shape[1] // width * width]
+    detail = abs(np.diff(cells.reshape(-1, height, cells.shape[1] // width, width)[:, ::4].astype(np.int32))).sum(
+        (1, 3)
+    )
+    row, column = divmod(int(detail.argmax()), detail.shape[1])
+    return detail.max(), range(row * height, (row + 1) * height), range(column * width, (column + 1) * width)
+
+
+def crops_of(pictures: Iterable[Picture]) -> list[Crop]:
+    """The most detailed squares, where rounding does most harm, and one from a middle."""
+    scored: list[tuple[float, Crop]] = []
+    for picture in pictures:
+        layout, planes = picture.shown_format, picture.shown_planes()
+        sides = [min(CROP, side) for side in planes[0].shape]
+        places = [busiest(planes[0], *sides)]
+        if not scored:
+            rows, columns = (
+                range((whole - side) // 8 * 4, whole)[:side] for whole, side in zip(planes[0].shape, sides)
+            )
+            places.append((np.inf, rows, columns))
+        for score, rows, columns in places:
+            part, views = layout.cropped(planes, rows, columns)
+            scored.append((score, (part, [view.copy() for view in views])))
+    return [crop for _, crop in sorted(scored, key=lambda each: -each[0])[:MOST_CROPS]]

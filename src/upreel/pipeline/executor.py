@@ -1,0 +1,42 @@
+"""How frames are shared among the threads and devices that upscale them."""
+
+from typing import NamedTuple
+
+from upreel.engines.backend import FRAMES_A_GPU, Backend
+from upreel.engines.base import Engine
+from upreel.models.program import Program, Tile
+
+MOST_STREAMS = 4  # of a graph runtime, each of which holds a whole frame's activations
+
+
+class Assembly(NamedTuple):
+    engine: Engine
+    tiles: list[Tile]
+    frames_at_once: int  # that keep it busy
+
+
+class Executor:
+    """This machine's devices, with frames split only as far as keeps them busy. `calls` threads run its engines.
+
+    `is_streaming` says that other frames will be there to keep threads busy, so that one need not be split at a cost.
+    """
+
+    def __init__(self, backend: Backend, cores: int, *, is_streaming: bool) -> None:
+        self.backend, self.cores, self.is_streaming = backend, cores, is_streaming
+        self.calls = FRAMES_A_GPU * len(backend.devices) if backend.is_on_gpu else cores
+        self.streams = min(cores, MOST_STREAMS) if is_streaming else 1
+
+    @property
+    def is_ready(self) -> bool:
+        return True
+
+    def whole(self, program: Program) -> Engine:
+        """For the little that is done to each frame of a window before the model."""
+        return self.backend.build(program, self.cores)
+
+    def assemble(self, program: Program) -> Assembly:
+        engine = self.backend.build(program, self.cores, self.streams)
+        tiles = engine.tiles(self.calls, at_any_cost=not self.is_streaming)
+        return Assembly(
+            engine, tiles, self.streams if self.backend.engine == "openvino" else -(-self.calls // len(tiles))
+        )

@@ -1,0 +1,103 @@
+"""The fidelity gate: a reduced precision is used only where it stays close to float32 on this video."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.cache import disk_cached
+from upreel.engines.backend import Backend
+from upreel.engines.calibration import Steps, calibrate
+from upreel.pipeline.chain import FilterChain, compose
+from upreel.engines.devices import hardware
+from upreel.engines.finite import NotFinite
+from upreel.media.formats import RGB, Colour, PictureFormat
+from upreel.models.program import Program
+
+LEAST_DECIBELS = 55
+MOST_DECIBELS = 100  # about what 16-bit samples can show
+
+Crop = tuple[PictureFormat, list[NDArray]]
+
+
+def passes(decibels: float | None) -> bool:
+    return decibels is None or decibels >= LEAST_DECIBELS
+
+
+class Gate:
+    """Measures backends on crops of one video, with nothing after the model to hide an error."""
+
+    def __init__(self, chain: FilterChain, crops: Sequence[Crop]) -> None:
+        self.chain, self.crops = replace(chain, strength=1, locks_colour=False), crops
+        pixels = hashlib.sha256(b"".join(plane.tobytes() for _, planes in crops for plane in planes)).hexdigest()
+        self.key = self.chain.identity, [layout for layout, _ in crops], pixels
+
+    def work(self, backend: Backend, layout: PictureFormat) -> tuple[Program, list[list[NDArray]]]:
+        """A program that gives 16-bit RGB, and its inputs for the crops of one format."""
+        assert self.chain.model
+        scale = self.chain.model.facts.scale**self.chain.passes
+        target = PictureFormat(layout.width * scale, layout.height * scale, "rgb", 16, Colour(RGB, True))
+        front, main = compose(layout, target, self.chain, fused=backend.fuses, is_grey=False)
+        prepare: Callable[..., list[NDArray]] = backend.build(front) if front else lambda *_: []
+        return main, [
+            prepare(*planes) * self.chain.window + planes for each, planes in self.crops if each == layout
+        ]
+
+    def _exact(self, backend: Backend) -> Backend:
+        """What a backend is held to. For Triton's kernels that is another engine, so a fault in them shows too."""
+        precision = "fp32" if self.chain.float_models else "int8"
+        return Backend("torch" if backend.engine == "triton" else backend.engine, precision, backend.devices[:1])
+
+    def calibrated(self, backend: Backend) -> Backend:
+        """For int8 on a float model. The busiest crop is kept out, so that the gate also sees a picture that is new."""
+        if backend.precision != "int8" or not self.chain.float_models:
+            return backend
+
+        def measure() -> Steps:
+            program, samples = self.work(exact, self.crops[0][0])
+            return calibrate(program, samples[:1] + samples[2:], exact.build, 10 ** (-LEAST_DECIBELS / 10))
+
+        exact = self._exact(backend)
+        return replace(backend, steps=disk_cached("calibration", self.key, measure))
+
+    def fidelity(self, backend: Backend) -> float | None:
+        """PSNR on the worst crop, or None for a backend that is the standard itself.
+
+        An int8 network is given 0 dB unless its bytes are exactly right, and so is a precision that overflows.
+        """
+        if replace(backend, devices=backend.devices[:1]) == self._exact(backend):
+            return None
+        return disk_cached("gate", (self.key, backend, hardware(backend.devices)), lambda: self._measured(backend))
+
+    def _measured(self, backend: Backend) -> float | None:
+        worst = 0.0
+        for layout in dict.fromkeys(layout for layout, _ in self.crops):
+            program, samples = self.work(backend, layout)
+            exact = self._exact(backend).build(program)
+            engines = [replace(backend, devices=(device,)).build(program) for device in backend.devices]
+            for sample in samples:
+                wanted = np.stack(exact(*sample)) / 65535
+                try:
+                    results = [np.stack(engine(*sample)) / 65535 for engine in engines]
+                except NotFinite:  # the model is sound, as the exact engine has just run it
+                    return 0
+                worst = max(worst, *(np.mean((result - wanted) ** 2) for result in results))
+        if not self.chain.float_models:
+            return 0 if worst else None
+        return _decibels(worst)
+
+
+def _decibels(error: float) -> float:
+    return round(float(-10 * np.log10(max(error, 10 ** (-MOST_DECIBELS / 10)))), 1)
+
+
+def blending_decibels(chain: FilterChain, backend: Backend, crop: Crop) -> float:
+    """How far a crop that is run in four blended parts is from the same crop run whole."""
+    multiple, results = max(model.facts.multiple for model in chain.float_models), []
+    rows, columns = (-(-side * 5 // 8 // multiple) * multiple for side in crop[1][0].shape)
+    for at_most in (None, (rows, columns)):
+        program, (sample,) = Gate(replace(chain, at_most=at_most), [crop]).work(backend, crop[0])
+        results.append(np.stack(backend.build(program)(*sample)) / 65535)
+    return _decibels(np.mean((results[0] - results[1]) ** 2))

@@ -1,0 +1,45 @@
+"""Where a job's work is done."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from upreel.engines.backend import Backend
+from upreel.engines.devices import usable_cores, usable_memory
+from upreel.pipeline.executor import Executor
+from upreel.engines.timing import link_speed
+from upreel.pipeline.layout import Hardware, Layout, Node
+from upreel.pipeline.split_executor import local_executor
+
+if TYPE_CHECKING:
+    from upreel.jobs.coordinator import Worker
+    from upreel.jobs.journal import Journal
+    from upreel.planning.plan import Plan
+
+Result = TypeVar("Result")
+
+
+class Machines:
+    """This machine. `upreel.cluster` has the other kind."""
+
+    allowance: Callable[[], int | None] = staticmethod(lambda: None)  # of a cluster's devices, where jobs share them
+
+    def hardware(self, backend: Backend) -> Hardware:
+        gpus = len(backend.devices) * backend.is_on_gpu
+        return Hardware((Node(usable_cores(), gpus, usable_memory()),))
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Run a function where it sees a worker's devices."""
+        return function(*arguments)
+
+    def link_speed(self, backend: Backend) -> float:
+        return link_speed(backend.devices[0], backend.devices[-1])
+
+    @contextmanager
+    def executor(self, backend: Backend, layout: Layout, *, is_streaming: bool) -> Iterator[Executor]:
+        """For upscaling frames that this process decodes and encodes."""
+        yield local_executor(backend, layout, is_streaming=is_streaming)
+
+    def worker(self, plan: "Plan", journal: "Journal") -> "Worker":
+        """For making whole chunks elsewhere."""
+        raise NotImplementedError

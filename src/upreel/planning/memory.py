@@ -1,0 +1,87 @@
+"""Predicts the memory that upscaling takes, and cuts frames into tiles until it fits."""
+
+from collections import Counter
+from dataclasses import replace
+
+from upreel.engines.backend import Backend
+from upreel.pipeline.chain import FilterChain, compose
+from upreel.engines.tensors import HEADROOM, depth_of, dtype_of, peak_bytes
+from upreel.pipeline.executor import MOST_STREAMS
+from upreel.errors import Refused
+from upreel.media.formats import PictureFormat
+from upreel.models.layers import Graph
+from upreel.models.program import WHOLE, Program, Tile, read_region
+from upreel.pipeline.layout import Layout
+from upreel.pipeline.stages import tensor_bytes
+
+RING_ROWS = 12  # that the native engine keeps of a tensor, generously
+RUNTIME_BYTES = 8  # for each live value of a graph: a float, and as much again in copies and freed buffers
+LEAST_SIDE = 64  # of a tile, in source pixels
+
+Formats = tuple[PictureFormat, PictureFormat]
+
+
+def activation_bytes(program: Program, chain: FilterChain, backend: Backend, tile: Tile) -> float:
+    """What one call holds while it makes one tile."""
+    regions = program.regions(tile, backend.block_of)
+    if backend.engine == "native":
+        row = (len(span) * depth_of(each) * dtype_of(each, "fp32").itemsize for each, (_, span) in regions.items())
+        return RING_ROWS * sum(row)
+    total = (HEADROOM if backend.fuses else 1) * peak_bytes(program, tile, backend.precision)
+    for graph in (layer for layer in regions if isinstance(layer, Graph)):
+        rows, columns = graph.input_shape[-2:] if graph.overlap else map(len, read_region(graph, 0, regions[graph]))
+        total += RUNTIME_BYTES * rows * columns * max(model.facts.live_values for model in chain.float_models)
+    return total
+
+
+def _link_bytes(program: Program, backend: Backend) -> int:
+    """Of the whole tensors between a program's phases, where those of one form take turns."""
+    most: Counter[tuple] = Counter()
+    for phase in program.phases:
+        live = {*program.crossing(program.layers.index(phase.layers[0])), *phase.outputs}
+        most |= Counter((layer.form, tensor_bytes(layer, backend)) for layer in live)
+    return sum(size * count for (_, size), count in most.items())
+
+
+def held_bytes(program: Program, chain: FilterChain, backend: Backend, layout: Layout) -> float:
+    """What all the calls on one device hold together."""
+    if backend.fuses and chain.needs_whole_frame:
+        rings = sum(activation_bytes(phase, chain, backend, WHOLE) for phase in program.phases)
+        return _link_bytes(program, backend) + layout.cores * rings
+    rows, columns = layout.tiles
+    is_alone = layout.is_frugal or (layout.tiles != (1, 1) and layout.stages == 1)
+    calls = layout.cores if backend.fuses else 1 if is_alone else min(layout.cores, MOST_STREAMS)
+    largest = activation_bytes(program, chain, backend, Tile(rows // 2, rows, columns // 2, columns))
+    return largest * (1 if backend.is_on_gpu else calls)
+
+
+def needs_a_graph_runtime(chain: FilterChain, backend: Backend, formats: Formats, limit: float) -> bool:
+    """Only those can run a model that sees the whole frame on parts of one that does not fit."""
+    if not (backend.fuses and chain.needs_whole_frame):
+        return False
+    program = compose(*formats, chain, fused=True, is_grey=False).main
+    return held_bytes(program, chain, backend, Layout()) > limit
+
+
+def fitted(
+    layout: Layout, chain: FilterChain, backend: Backend, formats: Formats, limit: float
+) -> tuple[Layout, FilterChain]:
+    """Work on fewer frames at once, and then on smaller parts of them, until the activations are within a limit."""
+    source = formats[0]
+    program = compose(*formats, chain, fused=backend.fuses, is_grey=False).main
+    while (needed := held_bytes(program, chain, backend, layout)) > limit:
+        rows, columns = layout.tiles
+        height, width = chain.at_most or (source.height // rows, source.width // columns)
+        if not layout.is_frugal:
+            layout = replace(layout, is_frugal=True)
+        elif max(height, width) < 2 * LEAST_SIDE:
+            raise Refused(f"even the smallest tiles need about {needed / 1e6:,.0f} MB: raise --max-memory")
+        elif chain.needs_whole_frame:
+            height, width = (height * 3 // 4, width) if height > width else (height, width * 3 // 4)
+            multiple = max(model.facts.multiple for model in chain.float_models)
+            chain = replace(chain, at_most=(height + -height % multiple, width + -width % multiple))
+            program = compose(*formats, chain, fused=False, is_grey=False).main
+        else:
+            by_rows = height > width and (backend.engine != "native" or width < 2 * LEAST_SIDE)
+            layout = replace(layout, tiles=(rows + 1, columns) if by_rows else (rows, columns + 1))
+    return layout, chain

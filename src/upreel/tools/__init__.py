@@ -1,0 +1,1 @@
+"""Previews, inspection, comparisons, estimates and the demo."""

@@ -1,0 +1,73 @@
+"""What a video or a model is, and what would be done with it."""
+
+from dataclasses import asdict
+from typing import Any
+
+from upreel.engines.backend import candidates
+from upreel.pipeline.chain import FilterChain
+from upreel.errors import Refused
+from upreel.planning.layouts import make_plan
+from upreel.media.read.inputs import open_source
+from upreel.planning.planner import Models
+from upreel.media.read.source import FileSource
+from upreel.media.tracks.mapping import describe
+from upreel.models.loading import load_model
+from upreel.settings import Settings
+
+
+def inspect_model(reference: str) -> dict[str, Any]:
+    model = load_model(reference)
+    backends, _ = candidates(FilterChain(model), "auto", "auto", "auto")
+    facts = asdict(model.facts)
+    del facts["has_frame_axis"]
+    return {
+        "name": model.name,
+        **facts,
+        "engine": backends[0].engine,
+        "precisions": list(dict.fromkeys(backend.precision for backend in backends)),
+        "not_fused_because": model.lowering_obstacle,
+    }
+
+
+def inspect_video(text: str, settings: Settings) -> dict[str, Any]:
+    with open_source(text, settings) as source:
+        layout, colour = source.first.shown_format, source.first.format.colour
+        facts: dict[str, Any] = {
+            "name": source.name,
+            "codec": source.codec,
+            "width": layout.width,
+            "height": layout.height,
+            "pixel_aspect": str(source.first.shown_pixel_aspect),
+            "pixel_format": source.first.format.pixel_format,
+            "colour": asdict(colour) | {"is_hdr": colour.is_hdr},
+            "rate": str(source.rate),
+            "is_rate_constant": source.is_steady,
+        }
+        if isinstance(source, FileSource):
+            times = source.timeline.times
+            with source.location.open() as container:
+                tracks = [describe(stream) for stream in container.streams if stream.index != source.index]
+            facts |= {"frames": len(times) - 1, "seconds": round(float(times[-1] - times[0]) / source.clock, 3)}
+            facts["other_tracks"] = tracks
+        try:
+            plan = make_plan(source, None, settings, Models(settings))
+        except Refused as error:
+            return facts | {"plan": {"refused": str(error)}}
+    encoding = plan.delivery.encoding
+    return facts | {
+        "plan": {
+            "width": encoding.format.width,
+            "height": encoding.format.height,
+            "rate": str(encoding.rate),
+            "model": plan.chain.model and plan.chain.model.name,
+            "passes": plan.chain.passes,
+            "engine": plan.backend.engine,
+            "precision": plan.backend.precision,
+            "fidelity_db": plan.fidelity,
+            "codec": encoding.codec,
+            "pixel_format": encoding.pixel_format,
+            "container": plan.delivery.suffix,
+            "chunks": len(plan.chunks),
+            "notes": plan.notes,
+        }
+    }

@@ -1,0 +1,159 @@
+"""Several models beside Lanczos, as crops and as a few moving seconds, with what a whole run would cost."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from itertools import islice
+from pathlib import Path
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from upreel.engines.backend import Backend
+from upreel.pipeline.crops import busiest
+from upreel.engines.devices import usable_cores
+from upreel.pipeline.frame_upscaler import FrameUpscaler
+from upreel.pipeline.executor import Executor
+from upreel.errors import Refused
+from upreel.files import atomic_write
+from upreel.tools.advice import Estimate, estimate
+from upreel.jobs.destination import Destination
+from upreel.jobs.job import translate_errors
+from upreel.planning.layouts import make_plan
+from upreel.planning.machines import Machines
+from upreel.planning.plan import Plan
+from upreel.media.read.inputs import input_identities, open_source
+from upreel.planning.planner import Models
+from upreel.media.formats import RGB, Colour, PictureFormat
+from upreel.media.frames import new_frame, planes_of
+from upreel.media.framing import Framing, Viewing
+from upreel.media.picture import Picture
+from upreel.media.fields.deinterlace import progressive
+from upreel.media.read.source import FileSource
+from upreel.settings import Settings
+
+PANEL = 640, 480  # output pixels shown of each version
+CONTEXT = 24  # source pixels around a crop that are upscaled with it and not shown
+SCENES = 3
+
+
+def preview(
+    text: str, versions: Sequence[Settings], output: Path | None, seconds: float
+) -> tuple[list[Path], list[Estimate]]:
+    """Write the crops, and unless `seconds` is 0, the clip. Returns the files, and an estimate for each version."""
+    name = f"{Path(text).stem}_preview.png"
+    picture = output / name if output and output.is_dir() else output or Path(name)
+    if picture.suffix.lower() != ".png":
+        raise Refused(f"cannot write {picture}: name a .png file, or a folder that exists")
+    with translate_errors(), open_source(text, versions[0]) as source:
+        if not isinstance(source, FileSource):
+            raise Refused("a preview looks at several places in its source, which a pipe does not allow")
+        files = [picture, *[picture.with_suffix(".mp4")] * (seconds > 0 and not source.is_still)]
+        for file in map(Destination, files):
+            file.check_writable()
+            file.check_apart_from(input_identities(text, versions[0]))
+            file.check_free(overwrite=versions[0].overwrite)
+        plans = [make_plan(source, None, settings, Models(settings)) for settings in versions]
+        draw_crops(plans, picture)
+        for clip in files[1:]:
+            _write_clip(plans, clip, seconds)
+        return files, [estimate(plan, Machines()) for plan in plans]
+
+
+def _moment(plan: Plan, share: float, frames: int) -> int:
+    """A time so far through the chosen range, with room for some frames after it."""
+    assert isinstance(plan.source, FileSource)
+    times = plan.source.timeline.times[:-1]
+    kept = times[(times >= plan.chunks[0].start) & (times < plan.chunks[-1].stop)]
+    return int(kept[int(max(len(kept) - frames, 0) * share)])
+
+
+def _pictures(plan: Plan, start: int, count: int) -> list[Picture]:
+    stream = progressive(plan.source.pictures(start, plan.margin), plan.fields, plan.source)
+    return list(islice((picture for picture in stream if picture.time + picture.duration > start), count))
+
+
+def _panels(plans: Sequence[Plan], pictures: Sequence[Picture], span: range) -> list[list[NDArray]]:
+    """For Lanczos and each plan, labelled RGB panels of the pictures in `span`, around the busiest place."""
+    layout, whole = pictures[0].shown_format, plans[0].delivery.framing
+    ratios = [len(after) / len(before) for before, after in zip(whole.kept(pictures[0]), whole.placement(pictures[0]))]
+    shown = [min(side, round(panel / ratio)) for side, panel, ratio in zip(layout.plane_sizes[0], PANEL[::-1], ratios)]
+    _, *middle = busiest(pictures[span.start].shown_planes()[0], *shown)
+    rows, columns = (
+        range(max(each.start - CONTEXT, 0) // 4 * 4, min(each.stop + CONTEXT, side))
+        for each, side in zip(middle, layout.plane_sizes[0])
+    )
+    crops = [_cropped(each, rows, columns, index) for index, each in enumerate(pictures) if each.shown_format == layout]
+    height, width = (round(len(each) * ratio) for each, ratio in zip((rows, columns), ratios))
+    top, left = (
+        round((inner.start - outer.start) * ratio) for inner, outer, ratio in zip(middle, (rows, columns), ratios)
+    )
+    box = left, top, left + int(shown[1] * ratios[1]) // 2 * 2, top + int(shown[0] * ratios[0]) // 2 * 2
+    target = PictureFormat(width, height, "rgb", 8, Colour(RGB, True))
+    framing = Framing(width, height, (1, 1), True, Viewing(aspect=Fraction(width, height)))
+    versions = [
+        (plans[0].chain.plain, Backend("native", "int8")),
+        *((plan.chain, plan.backend) for plan in plans),
+    ]
+    panels = []
+    for chain, backend in versions:
+        with FrameUpscaler(
+            chain, Executor(backend, usable_cores(), is_streaming=len(span) > 1), framing, target
+        ) as upscaler:
+            started = list(upscaler.stream(crops, (span.start, span.stop)))
+            name = chain.model.name if chain.model else "Lanczos"
+            panels.append([_labelled(pending.collect(), box, name) for pending in started])
+    return panels
+
+
+def _cropped(picture: Picture, rows: range, columns: range, time: int) -> Picture:
+    layout, views = picture.shown_format.cropped(picture.shown_planes(), rows, columns)
+    whole = replace(layout, subsampling=layout.subsampling if layout.subsampling != (4, 1) else (1, 1))
+    frame = new_frame(whole)
+    for plane, view in zip(planes_of(frame), views):
+        plane[...] = view.repeat(4, 0)[: len(plane)] if view.shape != plane.shape else view
+    return Picture(frame, whole, time, pixel_aspect=picture.shown_pixel_aspect)
+
+
+def _labelled(frame: av.VideoFrame, box: tuple[int, int, int, int], name: str) -> NDArray:
+    image = Image.fromarray(np.dstack(planes_of(frame))).crop(box)
+    draw = ImageDraw.Draw(image)
+    draw.text((10, 8), name, "white", ImageFont.load_default(20), stroke_width=2, stroke_fill="black")
+    draw.rectangle((0, 0, image.width, image.height), outline="black")
+    return np.asarray(image)
+
+
+def draw_crops(plans: Sequence[Plan], path: Path, scenes: int = SCENES) -> None:
+    """A PNG with a row for each scene, and a column for Lanczos and each plan."""
+    window = max(plan.chain.window for plan in plans)
+    rows = []
+    for start in dict.fromkeys(_moment(plans[0], (scene + 0.5) / scenes, window) for scene in range(scenes)):
+        pictures = _pictures(plans[0], start, window)
+        middle = range(len(pictures) // 2, len(pictures) // 2 + 1)
+        rows.append(np.hstack([panels[0] for panels in _panels(plans, pictures, middle)]))
+    width = min(row.shape[1] for row in rows)
+    with atomic_write(path) as partial:
+        Image.fromarray(np.vstack([row[:, :width] for row in rows])).save(partial, "PNG")
+
+
+def _write_clip(plans: Sequence[Plan], path: Path, seconds: float) -> None:
+    rate = plans[0].fields.rate
+    count = max(1, round(seconds * rate))
+    pictures = _pictures(plans[0], _moment(plans[0], 0.5, count), count)
+    frames = [np.hstack(panels) for panels in zip(*_panels(plans, pictures, range(len(pictures))))]
+    with atomic_write(path) as partial:
+        write_rgb_clip(partial, frames, rate, crf=14)
+
+
+def write_rgb_clip(path: Path, frames: Iterable[NDArray], rate: Fraction, crf: int) -> None:
+    with av.open(f"file:{path}", "w", "mp4") as output:
+        stream = output.add_stream("libx264", rate, {"crf": str(crf), "preset": "veryfast"})
+        stream.colorspace = stream.color_primaries = stream.color_trc = stream.color_range = 1
+        for number, samples in enumerate(frames):
+            if not number:
+                stream.height, stream.width = samples.shape[:2]
+            frame = av.VideoFrame.from_ndarray(samples)
+            output.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")))
+        output.mux(stream.encode(None))

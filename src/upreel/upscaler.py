@@ -1,0 +1,139 @@
+"""Upscales arrays and frames that are already in memory."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any, TypeVar
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.engines.devices import usable_cores
+from upreel.pipeline.frame_upscaler import FrameUpscaler, Pending
+from upreel.errors import Refused
+from upreel.planning.planner import Models
+from upreel.media.write.codecs import enlarged_colour
+from upreel.media.formats import BT709, RGB, Colour, PictureFormat
+from upreel.media.frames import as_planar, format_of, new_frame, planes_of
+from upreel.media.framing import Viewing, framing_for
+from upreel.media.picture import Orientation, Picture, check_size
+from upreel.planning import memory
+from upreel.pipeline.layout import Layout
+from upreel.pipeline.split_executor import local_executor
+from upreel.settings import Settings
+
+Image = TypeVar("Image", NDArray, av.VideoFrame)
+PathLike = str | os.PathLike[str]
+
+PICTURE_OPTIONS = (
+    *("profile", "to", "scale", "fit", "crop", "aspect", "clean", "strength", "passes", "no_color_lock", "no_reuse"),
+    *("precision", "device", "engine", "tiles", "stages", "max_memory"),
+)
+FILE_OPTIONS = ("cluster", "colorspace", "legalize")  # which a profile may bring
+
+
+class Upscaler:
+    """Maps NumPy arrays or PyAV frames to larger ones, by the model's own scale unless `to` or `scale` is given.
+
+    An array is `[height, width]` grey or `[height, width, 1, 3 or 4]` grey, RGB or RGBA, as uint8, uint16, or floats
+    in 0..1, and comes back in the same form. A frame comes back planar and upright, with its time and colour tags.
+    """
+
+    def __init__(self, model: PathLike = "auto", **options: Any) -> None:
+        settings = Settings.of({**options, "model": model})
+        given = {name.replace("-", "_") for name, value in options.items() if value not in (None, False)}
+        unusable = given - set(PICTURE_OPTIONS) | {name for name in FILE_OPTIONS if getattr(settings, name)}
+        if unusable or settings.crop == "auto":
+            names = ", ".join(sorted(unusable)) or "crop='auto'"
+            raise Refused(f"{names} cannot be used on single pictures: use upreel.upscale")
+        self._models = Models(settings)
+        scale = self._models.model.facts.scale**settings.passes
+        self._settings = replace(settings, scale=scale) if settings.to is None and settings.scale is None else settings
+        self._upscalers: dict[tuple, FrameUpscaler] = {}
+
+    def __call__(self, image: Image) -> Image:
+        """One picture, shared among all cores."""
+        return next(self._run([image], is_streaming=False))
+
+    def stream(self, images: Iterable[Image]) -> Iterator[Image]:
+        """The pictures of a video, in order. This is faster, and gives a multi-frame model each one's neighbours."""
+        return self._run(images, is_streaming=True)
+
+    def _run(self, images: Iterable[Image], *, is_streaming: bool) -> Iterator[Image]:
+        given: deque[Image] = deque()
+
+        def pictures() -> Iterator[Picture]:
+            for image in images:
+                given.append(image)
+                yield _picture_of(image)
+
+        def result(pending: Pending) -> Any:
+            return _like(given.popleft(), pending.collect())
+
+        stream = pictures()
+        if (first := next(stream, None)) is None:
+            return
+        upscaler, started = self._upscaler_for(first, is_streaming), deque[Pending]()
+        for pending in upscaler.stream(chain([first], stream), reuse=False):
+            started.append(pending)
+            if len(started) > upscaler.frames_at_once:
+                yield result(started.popleft())
+        yield from map(result, started)
+
+    def _upscaler_for(self, first: Picture, is_streaming: bool) -> FrameUpscaler:
+        source, settings = first.shown_format, self._settings
+        if (source, is_streaming) not in self._upscalers:
+            if len(self._upscalers) > 3:
+                del self._upscalers[next(iter(self._upscalers))]
+            viewing = Viewing(settings.fit, settings.margins, source.plane_sizes[0], settings.display_aspect)
+            framing = framing_for(first, settings.box, settings.scale, (1, 1), viewing)
+            width, height = framing.width, framing.height
+            framing = replace(framing, multiple=first.format.subsampling if settings.fit == "pad" else (1, 1))
+            colour = enlarged_colour(source, width, height)
+            target = replace(first.format, width=width, height=height, colour=colour).sited("left")
+            chain = self._models.chain(source, target, framing.enlargement(first))
+            backend = self._models.choice(chain, (source, target), lambda: [first]).backend
+            if memory.needs_a_graph_runtime(chain, backend, (source, target), settings.memory_bytes or np.inf):
+                backend = self._models.as_graphs.choice(chain, (source, target), lambda: [first]).backend
+            layout = Layout(tiles=settings.tile_grid or (1, 1), stages=settings.stages or 1, cores=usable_cores())
+            if chain.needs_whole_frame:
+                layout = replace(layout, tiles=(1, 1))
+            if settings.memory_bytes and not (backend.fuses and chain.needs_whole_frame):
+                layout, chain = memory.fitted(layout, chain, backend, (source, target), settings.memory_bytes)
+            executor = local_executor(backend, layout, is_streaming=is_streaming)
+            self._upscalers[source, is_streaming] = FrameUpscaler(chain, executor, framing, target)
+        return self._upscalers[source, is_streaming]
+
+
+def _picture_of(image: NDArray | av.VideoFrame) -> Picture:
+    if isinstance(image, av.VideoFrame):
+        check_size(image.width, image.height)
+        return Picture(as_planar(image), format_of(image), orientation=Orientation.of(image))
+    is_array = isinstance(image, np.ndarray) and image.ndim in (2, 3) and image.size
+    if not is_array or np.atleast_3d(image).shape[2] not in (1, 3, 4) or image.dtype.char not in "BHefd":
+        what = f"{image.dtype} {list(image.shape)}" if isinstance(image, np.ndarray) else type(image).__name__
+        raise Refused(
+            f"cannot upscale {what}: give [height, width] or [height, width, 1|3|4] as uint8, uint16 or floats"
+        )
+    samples = np.atleast_3d(np.rint(image.astype(np.float32).clip(0, 1) * 65535) if image.dtype.kind == "f" else image)
+    height, width, channels = samples.shape
+    check_size(width, height)
+    colour, depth = Colour(BT709 if channels == 1 else RGB, True), 8 if image.dtype == np.uint8 else 16
+    layout = PictureFormat(width, height, "gray" if channels == 1 else "rgb", depth, colour, has_alpha=channels == 4)
+    frame = new_frame(layout)
+    for index, plane in enumerate(planes_of(frame)):
+        plane[...] = samples[..., index]
+    return Picture(frame, layout)
+
+
+def _like(image: NDArray | av.VideoFrame, frame: av.VideoFrame) -> NDArray | av.VideoFrame:
+    if isinstance(image, av.VideoFrame):
+        frame.pts, frame.duration = image.pts, image.duration
+        if image.time_base:
+            frame.time_base = image.time_base
+        return frame
+    samples = np.dstack(planes_of(frame)).reshape(frame.height, frame.width, *image.shape[2:])
+    return (samples / np.float32(65535)).astype(image.dtype) if image.dtype.kind == "f" else samples
