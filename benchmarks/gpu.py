@@ -21,8 +21,9 @@ from torch.nn import functional
 from benchmarks.harness import figure
 from tests.engines.pictures import INTEGER, picture_program, planes_for, standard, yuv
 from tests.networks import compact, decibels, loaded
-from upreel.engines.backend import FRAMES_A_GPU, Backend
-from upreel.pipeline.chain import FilterChain, compose
+from upreel.engines.backend import FRAMES_A_GPU
+from upreel.engines.backend import Backend
+from upreel.pipeline.chain import FilterChain, build_chain
 from upreel.pipeline.gate import Gate
 from upreel.engines.reference import ReferenceEngine
 from upreel.engines.cuda.tunings import TUNINGS, tunings_for
@@ -82,7 +83,7 @@ def frames_a_second(work: list[Callable[[], object]]) -> float:
 def speed(model: Model, backend: Backend, size: tuple[int, int] = HD) -> float:
     """Frames a second at x2, from YUV in host memory to YUV in host memory."""
     source, target = yuv(*size), yuv(2 * size[0], 2 * size[1])
-    engine = backend.build(compose(source, target, FilterChain(model), fused=True, is_grey=False).main)
+    engine = backend.build(build_chain(model).programs(source, target, fused=True).main)
     planes = planes_for(source)
     outputs = [engine(*planes) for _ in range(1 if IS_REHEARSAL else FRAMES_A_GPU)]
     return frames_a_second([lambda own=own: engine.run(planes, own) for own in outputs])
@@ -166,7 +167,7 @@ def main() -> None:
     figure("  against torch.compile", fps / in_pytorch(compiled=True), "x", least=1.3)
     with tempfile.TemporaryDirectory() as os.environ["UPREEL_CACHE"]:
         crop = yuv(*(min(96, side) for side in HD))
-        in_int8 = Gate(FilterChain(model), [(crop, planes_for(crop))]).calibrated(
+        in_int8 = Gate(build_chain(model), [(crop, planes_for(crop))]).calibrated(
             Backend("triton", "int8", DEVICES, backend.tuning)
         )
         figure("Compact in int8", speed(model, in_int8), "fps")

@@ -14,7 +14,7 @@ from unittest import mock
 
 import psutil
 
-from upreel.cluster.connection import private_environment
+from upreel.cluster.environment import private_environment
 
 
 def free_port():

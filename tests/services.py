@@ -12,7 +12,7 @@ from unittest import mock
 import psutil
 
 from tests.servers import end_tree, eventually, free_port, listens, running
-from upreel.cluster.connection import private_environment
+from upreel.cluster.environment import private_environment
 from upreel.service.client import Client
 
 TOKEN = "a token for tests"

@@ -3,6 +3,7 @@
 import atexit
 import hashlib
 import json
+import logging
 import os
 import secrets
 import shutil
@@ -17,6 +18,8 @@ from upreel.version import __version__
 
 LARGEST_IN_MEMORY = 1 << 20  # bytes
 _unsaved: dict[Path, bytes] = {}  # small entries that could not be written, so that a process makes each only once
+
+log = logging.getLogger(__name__)
 
 
 def cache_root() -> Path:
@@ -55,12 +58,14 @@ def cached_bytes(kind: str, key: object, make: Callable[[], bytes], suffix: str 
             checksum, _, data = path.read_bytes().partition(b"\n")
             if checksum == _checksum(path, data):
                 return data
+            log.info("the cached %s is damaged, and is made again", path)
     if path in _unsaved:
         return _unsaved[path]
     data = make()
     try:
         _write(path, data)
-    except OSError:
+    except OSError as error:
+        log.info("cannot write to the cache (%s), so %s are not kept", error, kind)
         if len(data) <= LARGEST_IN_MEMORY:
             _unsaved[path] = data
     return data

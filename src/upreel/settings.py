@@ -9,14 +9,16 @@ from fractions import Fraction
 from typing import Annotated, Any
 
 from upreel import profiles
+from upreel.engines.registry import ENGINES
 from upreel.errors import Refused
 from upreel.options import LARGEST_NUMBER, Option, check, choice, flag, shown, switch
+from upreel.units import BOXES
+from upreel.units import DECIMAL
+from upreel.units import quantity
 
 MOST_WORKERS = 4096
 MOST_BITS_A_SECOND = 10**11
-BOXES = {"1080p": (1920, 1080), "4k": (3840, 2160), "8k": (7680, 4320)}
 EXCLUSIVE_PAIRS = (("to", "scale"), ("crf", "bitrate"))
-DECIMAL = r"(?:[0-9]{1,18}\.?[0-9]{0,30}|\.[0-9]{1,30})"  # bounded, as Python cannot convert thousands of digits
 
 FilePath = str | os.PathLike[str]
 PROFILE = Option("NAME|FILE.toml[:NAME]", f"Options to start from: {', '.join(profiles.BUILT_IN)}, or your own.")
@@ -77,7 +79,7 @@ class Settings:
     engine: Annotated[
         str,
         choice(
-            ("auto", "native", "openvino", "triton", "torch", "onnxruntime"),
+            ("auto", *ENGINES),
             "A named engine is used or refused, never swapped.",
         ),
     ] = "auto"
@@ -288,12 +290,6 @@ class Settings:
     @property
     def duration_seconds(self) -> Fraction | None:
         return None if self.duration is None else _seconds("duration", self.duration)
-
-
-def quantity(value: object) -> int:
-    """A number with an optional k, M, G or T, in thousands, or as in KiB, in 1024s. It is 0 if it is anything else."""
-    match = re.fullmatch(f"({DECIMAL}) ?([kmgt]?)(i?)b?", str(value).lower())
-    return round(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")) if match else 0
 
 
 def _ratio(value: str | float, separators: str) -> Fraction:

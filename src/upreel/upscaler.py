@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 from upreel.engines.devices import usable_cores
 from upreel.pipeline.frame_upscaler import FrameUpscaler, Pending
 from upreel.errors import Refused
-from upreel.planning.planner import Models
+from upreel.planning.planner import Planner
+from upreel.planning.delivery import IN_MEMORY
+from upreel.media.read.source import MemorySource
 from upreel.media.write.codecs import enlarged_colour
 from upreel.media.formats import BT709, RGB, Colour, PictureFormat
 from upreel.media.frames import as_planar, format_of, new_frame, planes_of
@@ -49,9 +51,7 @@ class Upscaler:
         if unusable or settings.crop == "auto":
             names = ", ".join(sorted(unusable)) or "crop='auto'"
             raise Refused(f"{names} cannot be used on single pictures: use upreel.upscale")
-        self._models = Models(settings)
-        scale = self._models.model.facts.scale**settings.passes
-        self._settings = replace(settings, scale=scale) if settings.to is None and settings.scale is None else settings
+        self._planner = Planner(settings, uses_model_scale=True)
         self._upscalers: dict[tuple, FrameUpscaler] = {}
 
     def __call__(self, image: Image) -> Image:
@@ -84,28 +84,14 @@ class Upscaler:
         yield from map(result, started)
 
     def _upscaler_for(self, first: Picture, is_streaming: bool) -> FrameUpscaler:
-        source, settings = first.shown_format, self._settings
-        if (source, is_streaming) not in self._upscalers:
+        key = first.shown_format, is_streaming
+        if key not in self._upscalers:
             if len(self._upscalers) > 3:
                 del self._upscalers[next(iter(self._upscalers))]
-            viewing = Viewing(settings.fit, settings.margins, source.plane_sizes[0], settings.display_aspect)
-            framing = framing_for(first, settings.box, settings.scale, (1, 1), viewing)
-            width, height = framing.width, framing.height
-            framing = replace(framing, multiple=first.format.subsampling if settings.fit == "pad" else (1, 1))
-            colour = enlarged_colour(source, width, height)
-            target = replace(first.format, width=width, height=height, colour=colour).sited("left")
-            chain = self._models.chain(source, target, framing.enlargement(first))
-            backend = self._models.choice(chain, (source, target), lambda: [first]).backend
-            if memory.needs_a_graph_runtime(chain, backend, (source, target), settings.memory_bytes or np.inf):
-                backend = self._models.as_graphs.choice(chain, (source, target), lambda: [first]).backend
-            layout = Layout(tiles=settings.tile_grid or (1, 1), stages=settings.stages or 1, cores=usable_cores())
-            if chain.needs_whole_frame:
-                layout = replace(layout, tiles=(1, 1))
-            if settings.memory_bytes and not (backend.fuses and chain.needs_whole_frame):
-                layout, chain = memory.fitted(layout, chain, backend, (source, target), settings.memory_bytes)
-            executor = local_executor(backend, layout, is_streaming=is_streaming)
-            self._upscalers[source, is_streaming] = FrameUpscaler(chain, executor, framing, target)
-        return self._upscalers[source, is_streaming]
+            plan = self._planner.plan(MemorySource(first), IN_MEMORY)
+            executor = local_executor(plan.backend, plan.layout, is_streaming=is_streaming)
+            self._upscalers[key] = plan.upscaler_on(executor, recycles=False)
+        return self._upscalers[key]
 
 
 def _picture_of(image: NDArray | av.VideoFrame) -> Picture:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.networks import LOWERED, integer_net, loaded, scenery
-from upreel.pipeline.chain import FilterChain, compose
+from upreel.pipeline.chain import FilterChain, build_chain
 from upreel.media.formats import BT601, BT709, Colour, PictureFormat
 from upreel.models.catalogue import built_in_path
 from upreel.models.model import Model
@@ -30,7 +30,7 @@ def picture_program(name, height=9, width=21):
     make, depth, ratio = INTEGER.get(name) or (lambda: loaded(LOWERED[name]()), 8, 2)
     source, target = yuv(width, height, depth, BT601), yuv(int(width * ratio), int(height * ratio), 16)
     colours = {"primaries": (5, 9), "legalizes": True} if name == "other primaries" else {}
-    return compose(source, target, FilterChain(make(), **colours), fused=True, is_grey=False).main, planes_for(source)
+    return build_chain(make(), **colours).programs(source, target, fused=True).main, planes_for(source)
 
 
 INTEGER = {

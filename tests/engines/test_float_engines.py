@@ -126,7 +126,7 @@ def test_and_the_same_on_any_number_of_threads():
 
 
 def test_a_graph_that_cannot_be_lowered_runs_on_openvino():
-    assert {backend.engine for backend in candidates(FilterChain(loaded(pooled())), "auto", "auto", "cpu")[0]} == {
+    assert {backend.engine for backend in candidates([loaded(pooled())], "auto", "auto", "cpu")[0]} == {
         "openvino"
     }
     assert agreement(pooled(), (35, 53), *ENGINES["openvino"][:2]) > 90
@@ -167,7 +167,7 @@ def test_real_models_agree_with_onnx_runtime_on_a_real_picture(shared, pattern):
     size = [side - side % model.facts.multiple for side in planes.shape[1:]]
     planes = np.concatenate([planes[:, : size[0], : size[1]]] * model.facts.window)
     expected = by_onnx_runtime(model.exported(), planes)
-    for backend in candidates(FilterChain(model), "auto", "auto", "cpu")[0]:
+    for backend in candidates([model], "auto", "auto", "cpu")[0]:
         if backend.precision in ("int16", "fp32"):
             assert (
                 decibels(backend.build(float_program(model, tuple(size), fused=backend.fuses))(*planes), expected) > 55

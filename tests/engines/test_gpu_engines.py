@@ -18,9 +18,9 @@ from tests.networks import LOWERED, compact, decibels, integer_net, loaded, save
 from upreel.engines import backend as backends
 from upreel.pipeline import backend_choice as choice
 from upreel.engines.backend import Backend
-from upreel.engines.base import Spread
+from upreel.engines.combined import Spread
 from upreel.engines.calibration import quantised
-from upreel.pipeline.chain import FilterChain, compose
+from upreel.pipeline.chain import FilterChain, build_chain
 from upreel.engines.tensors import peak_bytes
 from upreel.engines.cuda.torch_engine import TorchEngine
 from upreel.pipeline.gate import Gate
@@ -133,10 +133,10 @@ def test_the_command_runs_triton_in_its_interpreter():
 
 
 def test_int8_for_a_float_model_is_calibrated_and_spares_what_suffers_most():
-    chain, layout = FilterChain(loaded(compact(32, depth=5)), locks_colour=False), yuv(14, 6)
+    chain, layout = build_chain(loaded(compact(32, depth=5)), locks_colour=False), yuv(14, 6)
     gate = Gate(chain, [(layout, planes_for(layout))])
     backend = gate.calibrated(Backend("triton", "int8"))
-    program = quantised(compose(layout, yuv(28, 12, 16), chain, fused=True, is_grey=False).main, backend.steps)
+    program = quantised(chain.programs(layout, yuv(28, 12, 16), fused=True).main, backend.steps)
     assert 4 <= sum(isinstance(layer, QuantisedConv) for layer in program.layers) <= 5
     assert 45 < gate.fidelity(backend) < gate.fidelity(Backend("triton", "fp16"))
     result, wanted = (
@@ -151,7 +151,7 @@ def test_the_gate_catches_an_overflow_in_fp16():
     first, _, _, second = proto.graph.initializer[:4]
     for tensor, factor in ((first, 1e6), (second, 1e-6)):
         tensor.raw_data = (np.frombuffer(tensor.raw_data, np.float32) * np.float32(factor)).tobytes()
-    gate = Gate(FilterChain(loaded(proto)), [(yuv(14, 6), planes_for(yuv(14, 6)))])
+    gate = Gate(build_chain(loaded(proto)), [(yuv(14, 6), planes_for(yuv(14, 6)))])
     assert gate.fidelity(Backend("torch", "fp16")) < 30
 
 
@@ -164,7 +164,7 @@ def pretend_gpu(monkeypatch):
 def race(model, seconds, monkeypatch, contenders, size=(14, 6)):
     monkeypatch.setattr(choice, "_seconds", lambda backend, *_: seconds[backend.engine, backend.precision])
     layout = yuv(*size)
-    gate = Gate(FilterChain(model), [(layout, planes_for(layout))])
+    gate = Gate(build_chain(model), [(layout, planes_for(layout))])
     return choice.choose([Backend(*each) for each in contenders], gate, layout, layout)
 
 
@@ -224,7 +224,7 @@ def test_an_encoder_that_opens_is_used_unless_it_would_lose_something(pretend_gp
 
 
 def test_the_race_is_timed_once(pretend_gpu, monkeypatch):
-    arguments = Backend("torch", "fp32"), FilterChain(loaded(compact(8, depth=0))), yuv(20, 10), yuv(40, 20)
+    arguments = Backend("torch", "fp32"), build_chain(loaded(compact(8, depth=0))), yuv(20, 10), yuv(40, 20)
     seconds = choice._seconds(*arguments)
     monkeypatch.delattr(Backend, "build")
     assert choice._seconds(*arguments) == seconds > 0

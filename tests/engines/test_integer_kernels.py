@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.networks import integer_net
 from upreel.engines.backend import Backend
-from upreel.engines.base import Staged
+from upreel.engines.combined import Staged
 from upreel.engines.native import machine_code
 from upreel.engines.native.engine import NativeEngine
 from upreel.engines.native.isa import ISAS, host_isa, supported

@@ -12,7 +12,7 @@ import upreel
 from tests import clips
 from tests.media.test_fields import stretch, woven
 from tests.networks import Net, decibels, saved
-from upreel.planning.plan import chunk_starts
+from upreel.planning.chunks import chunk_starts
 
 GROUPS = {
     "h264 open.mkv": "-c:v libx264 -bf 3 -x264-params open-gop=1:scenecut=0",

@@ -8,7 +8,7 @@ import pytest
 
 from upreel import UpreelError
 from upreel.jobs.coordinator import Coordinator, Lost
-from upreel.planning.plan import Chunk
+from upreel.planning.chunks import Chunk
 from upreel.jobs.counters import Counters
 from upreel.jobs.tasks import Task
 

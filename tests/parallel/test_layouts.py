@@ -15,7 +15,7 @@ from tests import clips
 from tests.engines.pictures import yuv
 from tests.networks import LOWERED, attentive, compact, decibels, integer_net, loaded, pooled, saved, scenery
 from upreel.engines.backend import Backend
-from upreel.pipeline.chain import FilterChain, compose
+from upreel.pipeline.chain import FilterChain, build_chain
 from upreel.models.program import WHOLE, Tile
 from upreel.models.quantised import to_onnx
 from upreel.planning.memory import activation_bytes
@@ -88,8 +88,8 @@ def test_and_otherwise_blends_and_reports_the_difference(sees_everything):
     "backend", [Backend("torch", "fp32"), Backend("openvino", "fp32")], ids=lambda each: each.engine
 )
 def test_a_quarter_of_a_frame_holds_little_more_than_a_quarter(backend):
-    chain = FilterChain(loaded(compact(64, depth=16)))
-    program = compose(yuv(3840, 2160), yuv(7680, 4320), chain, fused=backend.fuses, is_grey=False).main
+    chain = build_chain(loaded(compact(64, depth=16)))
+    program = chain.programs(yuv(3840, 2160), yuv(7680, 4320), fused=backend.fuses).main
     whole, quarter = (activation_bytes(program, chain, backend, tile) for tile in (WHOLE, Tile(1, 2, 1, 2)))
     assert 0.25 < quarter / whole < 0.35
 

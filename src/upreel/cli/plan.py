@@ -7,7 +7,8 @@ import typer
 from upreel.cli.display import show
 from upreel.cli.options import Json, with_settings
 from upreel.errors import Refused
-from upreel.settings import Settings, quantity
+from upreel.settings import Settings
+from upreel.units import quantity
 
 
 @with_settings("no_reuse", "work_dir", "record", "overwrite", "no_shared_storage")
@@ -26,7 +27,7 @@ def plan(
     """Explain the layout and predict the speed, on the hardware here or on hardware that the options describe."""
     from upreel.cluster.connection import machines_for
     from upreel.tools.advice import Description, advise
-    from upreel.jobs.job import translate_errors
+    from upreel.media.errors import translate_errors
     from upreel.planning.layouts import make_plan
     from upreel.media.read.inputs import open_source
     from upreel.planning.planner import Models

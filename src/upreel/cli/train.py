@@ -10,7 +10,8 @@ from upreel.cli.display import progress_bar, say
 from upreel.cli.models import OnnxOutput, Overwrite, check_output
 from upreel.cli.options import with_options
 from upreel.errors import Refused, import_extra
-from upreel.settings import BOXES, Settings
+from upreel.units import BOXES
+from upreel.settings import Settings
 from upreel.training.recipe import Recipe
 
 SHAPE = ("width", "depth", "window", "unshuffle")

@@ -16,56 +16,40 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from upreel.cache import cache_root
+from upreel.cluster.environment import LOOPBACK_ONLY
+from upreel.cluster.environment import OWN_HOME
+from upreel.cluster.environment import QUIET
+from upreel.cluster.environment import private_environment
 from upreel.cluster.stdout import StdoutWithoutRay
 from upreel.engines.devices import gpu_count, usable_cores
 from upreel.errors import Refused, import_extra
-from upreel.planning.machines import Machines
+from upreel.planning.planner import Planner
 from upreel.media.read.location import CONFINED
 from upreel.settings import Settings
 
 CONNECT_SECONDS = 5
-QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null"}
-LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # or Ray finds its address by way of a public DNS server
-TOKEN = secrets.token_hex(32)  # Ray reads its token once in a process
-OWN_HOME = "UPREEL_HOME"  # the user's, for a worker whose Ray was given a private one
-
-
-def private_environment(home: Path) -> dict[str, str]:
-    """What the processes of a Ray on this machine alone are started with. It needs a token, and contacts nothing."""
-    (home / "ray_bootstrap_config.yaml").write_text("{}")  # without it, a head asks cloud metadata addresses
-    return {
-        **QUIET,
-        **LOOPBACK_ONLY,
-        "HOME": str(home),
-        "USERPROFILE": str(home),
-        OWN_HOME: str(Path.home()),
-        "PYTHONUSERBASE": site.getuserbase(),
-        "UPREEL_CACHE": str(cache_root().absolute()),
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", TOKEN),
-    }
 
 
 @contextmanager
-def machines_for(
+def planner_for(
     settings: Settings,
     *,
     allowance: Callable[[], int | None] = lambda: None,
     on_activity: Callable[[], object] = lambda: None,
-) -> Iterator[Machines]:
-    """This machine, or the cluster that the settings name.
+) -> Iterator[Planner]:
+    """A planner for this machine, or for the cluster that the settings name.
 
     On a cluster, `allowance` gives the most devices that the job may use now, and `on_activity` is called several
     times a second while workers are computing or the job is waiting for room.
     """
     if not settings.cluster:
-        yield Machines()
+        yield Planner(settings)
         return
     with connected(settings.cluster, (settings.workers or 1) * (settings.stages or 1)):
         from upreel.cluster.machines import Cluster
 
-        with Cluster(settings, allowance, on_activity) as cluster:
-            yield cluster
+        with Cluster(settings.device, settings.cluster_wait, not settings.no_shared_storage, allowance, on_activity) as cluster:
+            yield Planner(settings, cluster)
 
 
 @contextmanager

@@ -10,7 +10,10 @@ import ray
 from numpy.typing import NDArray
 
 from upreel.cluster.group import Group
-from upreel.engines.backend import FRAMES_A_GPU, Backend
+from upreel.engines.backend import FRAMES_A_GPU
+from upreel.engines.backend import Backend
+from upreel.engines.backend import BUILT_IN_ON_CPU
+from upreel.engines.base import BlockingEngine
 from upreel.engines.base import Engine
 from upreel.pipeline.executor import Assembly, Executor
 from upreel.errors import UpreelError
@@ -111,13 +114,13 @@ class FrameDispatcher(Executor):
 
     def whole(self, program: Program) -> Engine:
         has_network = any(layer.multiply_adds or isinstance(layer, Graph) for layer in program.layers)
-        return self._remote_engine(program) if has_network else Backend("native", "int8").build(program)
+        return self._remote_engine(program) if has_network else BUILT_IN_ON_CPU.build(program)
 
     def assemble(self, program: Program) -> Assembly:
         return Assembly(self._remote_engine(program), [WHOLE], self.calls)
 
 
-class _RemoteEngine(Engine):
+class _RemoteEngine(BlockingEngine):
     def __init__(self, program: Program, dispatcher: FrameDispatcher, number: int) -> None:
         super().__init__(program)
         self.dispatcher, self.number = dispatcher, number

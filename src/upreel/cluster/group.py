@@ -9,6 +9,7 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from upreel.cluster.member import Member
+from upreel.cluster.leader import Leader
 from upreel.engines.backend import Backend
 from upreel.errors import UpreelError
 from upreel.jobs.coordinator import Lost
@@ -18,7 +19,7 @@ FROZEN_SECONDS = 30  # without an answer, after which a member is given up
 WAKE_SECONDS = 1
 CALLS = 128  # that one member may have in hand, most of them waiting
 
-_Actor = ray.remote(Member)
+_Leader, _Member = ray.remote(Leader), ray.remote(Member)
 
 
 def shape_of(layout: Layout, backend: Backend) -> tuple[int, int, int, bool]:
@@ -56,7 +57,7 @@ class Group:
             self._placement = ray.util.placement_group([{"CPU": layout.cores, "GPU": gpus}] * layout.members, "PACK")
             options = {"num_cpus": layout.cores, "num_gpus": gpus, "max_concurrency": CALLS}
             self.members = [
-                _Actor.options(
+                (_Member if rank else _Leader).options(
                     **options, scheduling_strategy=PlacementGroupSchedulingStrategy(self._placement, rank)
                 ).remote()
                 for rank in range(layout.members)

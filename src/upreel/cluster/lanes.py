@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upreel.engines.backend import Backend
-from upreel.engines.base import Banded, Engine, view
+from upreel.engines.base import BlockingEngine
+from upreel.engines.base import view
+from upreel.engines.combined import Banded
 from upreel.pipeline.prefetch import Prefetcher
 from upreel.models.layers import Layer
 from upreel.models.program import WHOLE, Area, Program, Tile
@@ -83,7 +85,7 @@ def _header(number: int, tile: Tile) -> NDArray:
     return np.array([number, *tile], np.int64)
 
 
-class Lane(Engine):
+class Lane(BlockingEngine):
     """The leader's end of a lane. Tiles come back in the order they were sent, and a call waits for its own."""
 
     def __init__(self, number: int, station: Station, ends: "Ends | None", *, runs_first_stage: bool) -> None:

@@ -1,5 +1,6 @@
 """A Ray cluster as the place where jobs are done."""
 
+import logging
 import math
 import threading
 import time
@@ -15,18 +16,18 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from upreel.cluster.frame_dispatcher import FrameDispatcher
 from upreel.cluster.group import Group, cause_of, shape_of
-from upreel.cluster.member import at_home, plainly
+from upreel.cluster.environment import restore_home, returning_errors
 from upreel.cluster.storage import BlockServer, Storage, stamp_of
 from upreel.engines.backend import Backend
 from upreel.pipeline.executor import Executor
 from upreel.errors import Refused
 from upreel.jobs.journal import Journal
-from upreel.planning.machines import Machines, Result
+from upreel.planning.machines import PATIENCE_SECONDS, Machines, Result
 from upreel.planning.plan import Plan
-from upreel.jobs.chunk_runner import PATIENCE_SECONDS
+from upreel.jobs.coordinator import Worker
 from upreel.jobs.counters import Counters
 from upreel.jobs.tasks import Task
-from upreel.media.read.source import FileSource
+from upreel.media.read.source import FileSource, Source
 from upreel.pipeline.layout import Hardware, Layout, Node
 from upreel.settings import Settings
 
@@ -34,11 +35,13 @@ WATCH_SECONDS, WATCH_SECONDS_A_MEMBER = 0.25, 0.004
 NODES_SECONDS = 1  # for which a list of the nodes is good
 TRIAL_BYTES = 1 << 25
 
+log = logging.getLogger(__name__)
+
 
 @ray.remote(num_cpus=1, max_retries=2)
 def _called(function: Callable[..., Any], *arguments: Any) -> Any:
-    at_home()
-    return plainly(function)(*arguments)
+    restore_home()
+    return returning_errors(function)(*arguments)
 
 
 def nodes() -> tuple[Node, ...]:
@@ -64,10 +67,11 @@ class Cluster(Machines):
     """Use it as a context manager. Workers that finish a job are kept for the next, until it is left."""
 
     def __init__(
-        self, settings: Settings, allowance: Callable[[], int | None], on_activity: Callable[[], object]
+        self, device: str, wait: float | None, shares_storage: bool, allowance: Callable[[], int | None], on_activity: Callable[[], object]
     ) -> None:
         self.allowance, self._on_activity = allowance, on_activity
-        self.settings, self.groups, self.idle = settings, list[Group](), list[Group]()
+        self.device, self.wait, self.shares_storage = device, wait, shares_storage
+        self.groups, self.idle = list[Group](), list[Group]()
         self._nodes, self._left = (nodes(), time.monotonic()), threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._block_server: Any = None
@@ -110,7 +114,7 @@ class Cluster(Machines):
         return Hardware(tuple(allowed), is_cluster=True)
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        device, wait, present = self.settings.device, self.settings.cluster_wait, nodes()
+        device, wait, present = self.device, self.wait, nodes()
         if ":" in device:
             raise Refused(f"--device {device} names one machine's GPUs: on a cluster, use --device cuda")
         gpus = int(device == "cuda" or (device == "auto" and any(node.gpus for node in present)))
@@ -155,7 +159,7 @@ class Cluster(Machines):
 
     @contextmanager
     def executor(self, backend: Backend, layout: Layout, *, is_streaming: bool) -> Iterator[Executor]:
-        patience = max(self.settings.cluster_wait or 0, PATIENCE_SECONDS)
+        patience = max(self.wait or 0, PATIENCE_SECONDS)
         dispatcher = FrameDispatcher(backend, layout, lambda: self.group(layout, backend), patience)
         try:
             yield dispatcher
@@ -171,21 +175,18 @@ class Cluster(Machines):
                 self._block_server = ray.remote(BlockServer).options(**options).remote()
         return self._block_server
 
-    def worker(self, plan: Plan, journal: Journal) -> "_Worker":
+    def worker(self, plan: Plan, source: Source, journal: Journal) -> Worker:
         if not (self._shipped and self._shipped[0] is plan):
-            stamp = stamp_of(plan.source.location) if isinstance(plan.source, FileSource) else None
-            chunks = journal.folder.parent.absolute()
-            self._shipped = (
-                plan,
-                ray.put(plan),
-                Storage(chunks, journal.plan_path.read_bytes(), stamp, None, not self.settings.no_shared_storage),
-            )
+            file = source if isinstance(source, FileSource) else None  # a pipe's frames travel with each task
+            chunks, stamp = journal.folder.parent.absolute(), stamp_of(file.location) if file else None
+            storage = Storage(chunks, journal.key, journal.plan_path.read_bytes(), stamp, None, self.shares_storage)
+            self._shipped = plan, (ray.put(plan), ray.put(file)), storage
         return _Worker(self, self.group(plan.layout, plan.backend), *self._shipped[1:], journal)
 
 
-class _Worker:
-    def __init__(self, cluster: Cluster, group: Group, plan: Any, storage: Storage, journal: Journal) -> None:
-        self.cluster, self.group, self.plan, self.storage, self.journal = cluster, group, plan, storage, journal
+class _Worker(Worker):
+    def __init__(self, cluster: Cluster, group: Group, job: Any, storage: Storage, journal: Journal) -> None:
+        self.cluster, self.group, self.job, self.storage, self.journal = cluster, group, job, storage, journal
         self.is_idle = False
 
     @property
@@ -195,8 +196,9 @@ class _Worker:
     def start(self) -> None:
         self.group.start()
         self.group.get([member.forget.remote() for member in self.group.members])
-        if not self.group.lead("load", self.plan, self.storage):
-            self.group.lead("load", self.plan, replace(self.storage, block_server=self.cluster.block_server()))
+        if not self.group.lead("load", *self.job, self.storage):
+            log.info("a worker cannot see the source, so it reads it through Ray")
+            self.group.lead("load", *self.job, replace(self.storage, block_server=self.cluster.block_server()))
         self.is_idle = True
 
     def run(self, task: Task) -> Counters:

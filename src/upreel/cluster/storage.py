@@ -28,6 +28,7 @@ def stamp_of(location: Location) -> tuple[int, int] | None:
 @dataclass(frozen=True)
 class Storage:
     chunks: Path
+    key: str
     plan_stamp: bytes  # of the journal's plan, which names this run
     source_stamp: tuple[int, int] | None
     block_server: Any  # on the driver's node, once a worker has needed it

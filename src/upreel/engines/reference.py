@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.engines.base import Engine
+from upreel.engines.base import BlockingEngine
 from upreel.engines.finite import NotFinite
 from upreel.models import layers
 from upreel.models.formula import evaluate
@@ -28,7 +28,7 @@ OPERATORS: dict[str, Any] = {
 }
 
 
-class ReferenceEngine(Engine):
+class ReferenceEngine(BlockingEngine):
     """Planes are `[y, x]`, and everything else is `[y, x, channel]`."""
 
     def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upreel.cache import disk_cached
-from upreel.engines.backend import Backend
 from upreel.engines.base import Engine
 from upreel.engines.devices import hardware
 from upreel.engines.finite import NotFinite
@@ -44,26 +43,6 @@ def sample_band(program: Program) -> Tile:
     """Enough of a frame to time, and little enough to time quickly on one core."""
     bands = min(max(program.multiply_adds // SAMPLE_MULTIPLY_ADDS, 1), max(program.outputs[0].size[0] // 128, 1))
     return Tile(bands // 2, bands)
-
-
-def layer_seconds(program: Program, backend: Backend) -> list[float]:
-    """What each layer takes for a whole frame, on one core or one GPU."""
-
-    def measure() -> list[float]:
-        if backend.engine == "native":
-            from upreel.engines.native.engine import NativeEngine
-
-            seconds: dict[Layer, float] = {}
-            for phase in program.phases:
-                seconds |= NativeEngine(phase, backend.precision).layer_seconds(sample_band(phase))
-            return [seconds.get(layer, 0) for layer in program.layers]
-        spans = list(pairwise(program.cuts))
-        times = {start: run_seconds(backend.build(program.stage(start, stop))) for start, stop in spans}
-        return [times.get(index, 0) for index in range(len(program.layers))]
-
-    shape = [(type(layer).__name__, layer.size, layer.channels, layer.multiply_adds) for layer in program.layers]
-    graphs = [layer.model.ByteSize() for layer in program.layers if isinstance(layer, Graph)]
-    return disk_cached("layers", (shape, graphs, replace(backend, devices=()), hardware(backend.devices)), measure)
 
 
 @cache

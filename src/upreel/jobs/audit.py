@@ -12,7 +12,7 @@ from upreel.planning.plan import Plan
 from upreel.media.read.location import Location
 from upreel.media.read.losses import Loss, accept, missing_frames
 from upreel.media.read.scan import Scan, scan
-from upreel.media.read.source import FileSource
+from upreel.media.read.source import FileSource, Source
 
 MOST_DAMAGE = 0.05  # of the frames, beyond the first few
 FEW_PACKETS = 10
@@ -53,25 +53,32 @@ class SourceWatch:
             return False
 
 
+def _source_span(plan: Plan) -> tuple[float, float]:
+    """The times of the source's pictures that the output stands for."""
+    start, stop, rate = plan.chunks[0].start, plan.chunks[-1].stop, plan.delivery.constant_rate
+    if rate and (frames := rate.frames_before(min(stop, 1 << 62))) != rate.frames:
+        stop = (rate.time_of(frames - 1) + rate.time_of(frames)) / 2
+    return start, stop
+
+
 class FrameAudit:
     """Compares the frames of each chunk, in order, with the source's packets."""
 
-    def __init__(self, plan: Plan, *, salvage: bool) -> None:
-        self.plan, self.salvage, self.losses = plan, salvage, list(plan.losses)
+    def __init__(self, plan: Plan, source: Source, *, salvage: bool) -> None:
+        self.plan, self.source, self.salvage, self.losses = plan, source, salvage, list(plan.losses)
         self.frames = self.repeated = self.dropped = self.lost_captions = 0
         self.damaged = sum(loss.frames for loss in plan.losses)
         self._concealed = 0
         self._last: int | None = None  # the time of the latest picture that was made
-        source = plan.source
-        start, stop = plan.source_span
+        start, stop = _source_span(plan)
         is_checked = isinstance(source, FileSource) and not plan.delivery.is_single_still
         times = source.picture_times if isinstance(source, FileSource) and is_checked else np.zeros(0, int)
         self._planned = times[(times >= start) & (times < stop)]
-        self._period = float(source.clock / plan.fields.frame_rate)
-        has_fields = plan.fields.allowed or source.first.frame.interlaced_frame
-        if has_fields and source.codec == "h264" and plan.fields.frame_rate > 31:  # each field may be a packet
+        self._period = float(source.clock / plan.deinterlace.frame_rate)
+        has_fields = plan.deinterlace.allowed or source.first.frame.interlaced_frame
+        if has_fields and source.codec == "h264" and plan.deinterlace.frame_rate > 31:  # each field may be a packet
             self._period *= 2
-        self._longest_gap = self._period * (1.6 if plan.fields.may_be_film else 1.4)
+        self._longest_gap = self._period * (1.6 if plan.deinterlace.may_be_film else 1.4)
         if source.codec in ("mpeg4", "vp8"):
             self._longest_gap += self._period  # a packed B-frame or a hidden reference frame leaves a time unused
         self._margin = 1 if has_fields else self._period  # undoing pulldown can drop a first or last frame
@@ -89,7 +96,7 @@ class FrameAudit:
 
     def _compare(self, made: Sequence[float | None], *, is_first: bool = False) -> None:
         """A frame is lost where a packet's time falls in too long a gap between those that were made."""
-        source, times = self.plan.source, np.array(made, float)
+        source, times = self.source, np.array(made, float)
         for gap in np.flatnonzero(np.diff(times) > self._longest_gap):
             first, stop = np.searchsorted(self._planned, [math.floor(times[gap]) + 1, times[gap + 1]])
             if first == stop:
@@ -103,15 +110,15 @@ class FrameAudit:
 
     def finish(self) -> list[str]:
         """Once every chunk has been added. Returns notes for the report."""
-        plan, name = self.plan, self.plan.source.name
+        plan, name = self.plan, self.source.name
         if not self.frames:
             raise Refused(f"no frame of {name} could be read in the chosen range")
         if len(self._planned):
             self._compare([self._last, self._planned[-1] + self._margin])
-        if not isinstance(plan.source, FileSource):  # what a pipe lacks is known only at its end
-            self.losses += plan.source.losses
+        if not isinstance(self.source, FileSource):  # what a pipe lacks is known only at its end
+            self.losses += self.source.losses
             accept(name, self.losses, salvage=self.salvage, error=UpreelError)
-        if plan.constant_rate and plan.frames and self.frames != plan.frames:
+        if plan.delivery.constant_rate and plan.frames and self.frames != plan.frames:
             raise UpreelError(f"{self.frames} frames were made, and {plan.frames} were planned; the chunks are kept")
         if self.damaged > FEW_PACKETS + MOST_DAMAGE * self.frames and not self.salvage:
             raise UpreelError(
@@ -126,13 +133,13 @@ class FrameAudit:
     def _notes(self) -> list[str]:
         places = [loss for loss in self.losses if loss.frames]
         others = [loss for loss in self.losses if not loss.frames]
-        notes = [f"{self.plan.source.name} {loss.text}" for loss in (*places[:MOST_LISTED], *others)]
+        notes = [f"{self.source.name} {loss.text}" for loss in (*places[:MOST_LISTED], *others)]
         if len(places) > MOST_LISTED:
             notes.append(f"in all, {self.lost} frames are lost in {len(places)} places")
-        if self.plan.constant_rate and (self.repeated or self.dropped):
-            rate = f"{float(self.plan.constant_rate.rate):.5g} fps"
+        if self.plan.delivery.constant_rate and (self.repeated or self.dropped):
+            rate = f"{float(self.plan.rate):.5g} fps"
             notes.append(f"for a constant {rate}, {self.repeated} frames were repeated and {self.dropped} dropped")
-            if self.dropped and self.plan.fields.may_be_film and self.plan.constant_rate.rate < 59:
+            if self.dropped and self.plan.deinterlace.may_be_film and self.plan.rate < 59:
                 notes.append("--frame-rate 60000/1001 keeps every picture of both film and video")
         if self.lost_captions and self.plan.delivery.mux:
             notes.append("closed captions that start part-way are left out: --codec h264 or hevc keeps them")

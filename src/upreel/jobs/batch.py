@@ -12,10 +12,11 @@ from upreel.errors import Refused, UpreelError, as_upreel_error, without_secrets
 from upreel.files import file_identity, is_url
 from upreel.jobs.destination import OutputExists
 from upreel.jobs.identity import provenance_for, source_identity
-from upreel.jobs.job import Progress, translate_errors, planned_job
+from upreel.jobs.job import Progress, open_job
+from upreel.media.errors import translate_errors
 from upreel.jobs.naming import Listing, make_folder, output_stem
 from upreel.jobs.report import Report
-from upreel.planning.planner import Models
+from upreel.planning.planner import Planner
 from upreel.media.write.codecs import SUFFIXES
 from upreel.media.write.provenance import Provenance, provenance_of
 from upreel.settings import Settings
@@ -35,8 +36,8 @@ class Outcome:
 
 
 class Batch:
-    def __init__(self, listing: Listing, settings: Settings, models: Models) -> None:
-        self.listing, self.settings, self.models = listing, settings, models
+    def __init__(self, listing: Listing, planner: Planner) -> None:
+        self.listing, self.planner, self.settings = listing, planner, planner.settings
         self.finished = {text: path for text, stem in listing.stems.items() if (path := self._finished(text, stem))}
         self._inputs = {file_identity(Path(text)) for text in listing.stems if not is_url(text) and Path(text).exists()}
 
@@ -45,7 +46,7 @@ class Batch:
         return [(text, stem) for text, stem in self.listing.stems.items() if text not in self.finished]
 
     def _provenance(self, text: str) -> Provenance:
-        return provenance_for(source_identity(text, self.settings), self.settings, self.models)
+        return provenance_for(source_identity(text, self.settings), self.settings, self.planner.models)
 
     def _finished(self, text: str, stem: Path) -> Path | None:
         """An output of this source with these options, under either name that the source can be given."""
@@ -59,7 +60,7 @@ class Batch:
                     return None if lacks_record else path
         return None
 
-    def run(self, progress_of: Callable[[str], Progress]) -> Iterator[Outcome]:
+    def run(self, progress_of: Callable[[str], Progress] = lambda _: lambda *_: None) -> Iterator[Outcome]:
         """A short file's planning and join leave cores idle, so it runs beside the next. Outcomes keep their order."""
         yield from (Outcome(text, error=Refused(reason)) for text, reason in self.listing.unreadable.items())
         waiting: deque[Future[Outcome]] = deque()
@@ -81,7 +82,7 @@ class Batch:
 
         def finish() -> Outcome:
             try:
-                return outcome(report=run())
+                return outcome(report=job.run())
             except Exception as error:
                 return outcome(error=as_upreel_error(error))
 
@@ -89,15 +90,15 @@ class Batch:
             return True, partial(outcome, skipped_for=self.finished[text])
         try:
             make_folder(stem.parent)
-            plan, run = stack.enter_context(planned_job(text, stem, self.settings, self.models, progress))
-            path = stem.with_name(stem.name + plan.delivery.suffix)
-            if path.exists() and file_identity(path) in self._inputs:
+            job = stack.enter_context(open_job(text, stem, self.planner, progress))
+            if (path := job.destination.path) and path.exists() and file_identity(path) in self._inputs:
                 raise Refused(f"the output {path} is another input of this run: move it, or name another folder")
         except OutputExists as error:
             return True, partial(outcome, error=self._conflict(text, error.path))
         except Exception as error:
             return True, partial(outcome, error=as_upreel_error(error))
-        runs_alone = plan.hardware.is_cluster or plan.backend.engine != "native" or self.settings.max_memory
+        plan = job.plan
+        runs_alone = plan.hardware.is_cluster or not plan.backend.descriptor.streams_rows or self.settings.max_memory
         return plan.is_brief and not runs_alone, finish
 
     def _conflict(self, text: str, path: Path) -> Refused:

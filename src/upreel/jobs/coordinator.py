@@ -1,10 +1,11 @@
 """Hands chunks to workers that may be slow, broken or lost."""
 
+import logging
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from upreel.errors import UpreelError, as_upreel_error
 from upreel.jobs.counters import Counters
@@ -13,29 +14,36 @@ from upreel.jobs.tasks import Task
 MOST_FAILURES, MOST_LOSSES = 3, 4  # of one chunk
 DOUBTFUL = 2  # a worker with so many failures that nobody has yet explained takes no new chunk
 TICK_SECONDS = 0.2
+THREAD_SECONDS = 60  # for a thread to finish its frame once the job has ended; one may be stuck on a pipe
 GRACE_SECONDS = 20  # for which a failed chunk waits for a worker that is still starting
+
+log = logging.getLogger(__name__)
 
 
 class Lost(UpreelError):
     """A worker's process or node is gone, or no longer answers. Another takes its place."""
 
 
-class Worker(Protocol):
+class Worker(ABC):
     @property
+    @abstractmethod
     def frames(self) -> int:
-        """Made so far of its chunk."""
+        """How many it has made of its current chunk."""
 
-    def start(self) -> None:
+    def start(self) -> None:  # noqa: B027
         """Wait for room, and get ready."""
 
+    @abstractmethod
     def run(self, task: Task) -> Counters:
         """Make a chunk and save it, unless it has been saved meanwhile."""
 
     def retire(self) -> None:
         """Give up its room between chunks."""
+        self.close()
 
+    @abstractmethod
     def close(self) -> None:
-        """End it, from any thread. Whatever waits for it raises `Lost`."""
+        """End it, from any thread. Whatever waits for it raises."""
 
 
 @dataclass(eq=False)
@@ -61,7 +69,9 @@ class _Attempts:
 class Coordinator:
     """Each worker has a thread, which pulls chunks, so that faster workers take more.
 
-    `wanted` says how many workers there should be now. `patience` is how long the job may go with none.
+    `wanted` says how many workers there should be now. `on_progress` is given the frames of unfinished chunks.
+    `patience` is how long the job may go with no worker. Without it, the workers are threads of this process, which
+    fail and slow down alike: the first error ends the job, and no chunk is raced.
     """
 
     def __init__(
@@ -70,9 +80,11 @@ class Coordinator:
         new_worker: Callable[[], Worker],
         wanted: Callable[[], int],
         counters: Counters,
-        patience: float,
+        on_progress: Callable[[int], object],
+        patience: float | None = None,
     ) -> None:
         self.tasks, self.new_worker, self.wanted, self.counters, self.patience = tasks, new_worker, wanted, counters, patience
+        self.on_progress, self.notes, self.chunks_by_worker = on_progress, list[str](), list[int]()
         self.seats: list[_Seat] = []
         self.open: dict[int, _Attempts] = {}
         self.waiting: list[_Attempts] = []  # to be tried again
@@ -82,25 +94,31 @@ class Coordinator:
         self._changed, self._dealing = threading.Condition(), threading.Lock()
 
     def run(self) -> None:
-        hired, attended = list[_Seat](), time.monotonic()
+        hired, threads, attended = list[_Seat](), list[threading.Thread](), time.monotonic()
         try:
             while not self.is_over:
                 self.room = self.wanted()
                 for _ in range(0 if self.is_dealt else self.room - len(hired) + self.retired):
                     hired.append(_Seat())
                     self.seats.append(hired[-1])
-                    threading.Thread(target=self._serve, args=(hired[-1],), daemon=True).start()
+                    threads.append(threading.Thread(target=self._serve, args=(hired[-1],), daemon=True))
+                    threads[-1].start()
                 with self._changed:
                     self._changed.wait_for(lambda: self.is_over, TICK_SECONDS)
                     attended = time.monotonic() if any(seat.is_ready for seat in self.seats) else attended
                     self._review(time.monotonic() - attended)
-                self.counters.advance()
+                    in_flight = sum(max(map(_frames, each.running), default=0) for each in self.open.values())
+                self.on_progress(in_flight)
         finally:
             with self._changed:
                 self._end(None)
             for worker in filter(None, (seat.worker for seat in hired)):
                 worker.close()
-        self.counters.in_flight, self.counters.chunks_by_worker = 0, [seat.finished for seat in hired if seat.finished]
+            for thread in threads if self.patience is None else ():
+                thread.join(THREAD_SECONDS)
+        self.chunks_by_worker = [seat.finished for seat in hired if seat.finished]
+        if self.lost:
+            self.notes.append(f"{self.lost} workers were lost, and their chunks made again")
         if self.error:
             raise self.error
 
@@ -110,14 +128,11 @@ class Coordinator:
 
     def _review(self, unattended: float) -> None:
         now = time.monotonic()
-        self.counters.in_flight = sum(
-            max((_frames(seat) for seat in each.running), default=0) for each in self.open.values()
-        )
         hopes = [seat for seat in self.seats if seat.is_ready or now - seat.born < GRACE_SECONDS]
         for attempts in self.waiting:
             if attempts.failures and all(seat in attempts.failures for seat in hopes):
                 self._end(next(iter(attempts.failures.values())))
-        if unattended > self.patience:
+        if self.patience is not None and unattended > self.patience:
             self._end(
                 UpreelError(
                     f"the cluster has had no room for a worker in {self.patience:g} s; finished chunks are kept"
@@ -199,7 +214,7 @@ class Coordinator:
     def _straggler(self, seat: _Seat) -> _Attempts | None:
         """A chunk that this worker would finish from the start before the one that has it does."""
         now = time.monotonic()
-        for attempts in self.open.values():
+        for attempts in self.open.values() if self.patience is not None else ():
             if len(attempts.running) == 1 and seat not in attempts.failures:
                 ((other, since),) = attempts.running.items()
                 pace, done = seat.pace or other.pace or GRACE_SECONDS, _frames(other) / attempts.task.frames
@@ -229,7 +244,7 @@ class Coordinator:
             other.is_doubted = False
             if other in self.seats and len(self.seats) > 1:
                 self._dismiss(other, error)
-                self.counters.notes.append(
+                self.notes.append(
                     f"a worker was set aside, having failed a chunk that another finished: {as_upreel_error(error)}"
                 )
         if attempts.failures:
@@ -238,12 +253,13 @@ class Coordinator:
             self._end(None)
 
     def _fail(self, seat: _Seat, attempts: _Attempts, error: Exception) -> None:
+        log.info("chunk %d failed on a worker: %s", attempts.task.chunk.number, error)
         if isinstance(error, Lost):
             attempts.losses += 1
         else:
             attempts.failures[seat] = error
             seat.is_doubted = sum(seat in each.failures for each in self.open.values()) >= DOUBTFUL
-        if len(attempts.failures) >= MOST_FAILURES:
+        if len(attempts.failures) >= MOST_FAILURES or self.patience is None:
             self._end(error)
         elif attempts.losses >= MOST_LOSSES:
             self._end(UpreelError(f"{MOST_LOSSES} workers were lost on chunk {attempts.task.chunk.number}: {error}"))

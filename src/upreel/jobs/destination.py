@@ -8,8 +8,8 @@ from upreel.errors import Refused
 from upreel.files import exists, file_identity, partial_name, path_of
 from upreel.media.write.codecs import SUFFIXES
 from upreel.media.read.location import NUMBER, numbered, numbers_of
-
-STANDARD_STREAM = "-"
+from upreel.media.read.inputs import STANDARD_STREAM
+from upreel.planning.delivery import OutputKind
 
 
 class OutputExists(Refused):
@@ -38,6 +38,10 @@ class Destination:
     @property
     def suffix(self) -> str:
         return self.path.suffix.lower() if self.path else ".y4m"
+
+    @property
+    def kind(self) -> OutputKind:
+        return OutputKind(self.suffix, self.is_sequence)
 
     def __str__(self) -> str:
         return str(self.path or STANDARD_STREAM)

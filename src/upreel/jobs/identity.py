@@ -6,7 +6,7 @@ import os
 from dataclasses import fields
 
 from upreel.cache import disk_cached
-from upreel.planning.planner import Models
+from upreel.planning.models import Models
 from upreel.media.read.location import locate
 from upreel.media.write.provenance import Provenance
 from upreel.media.read.source import FileSource

@@ -1,7 +1,5 @@
-"""One source to one output."""
+"""One source to one output: plan, run the chunks, join, verify and publish."""
 
-import errno
-import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,240 +11,173 @@ from typing import BinaryIO
 import av
 
 from upreel.errors import Refused, UpreelError, without_secrets
-from upreel.files import is_local, partial_name, path_of
+from upreel.files import partial_name, path_of
 from upreel.jobs.audit import FrameAudit, SourceWatch
 from upreel.jobs.destination import Destination
 from upreel.jobs.identity import provenance_for
 from upreel.jobs.join import Arrivals, join_stills, join_video, publish
 from upreel.jobs.journal import Journal
-from upreel.planning.layouts import make_plan
-from upreel.planning.machines import Machines
-from upreel.pipeline.prefetch import in_background
-from upreel.planning.plan import Plan
 from upreel.jobs.record import checksums, record_path, source_files, write_record
 from upreel.jobs.report import Report
-from upreel.jobs.chunk_runner import run_all, write_y4m
-from upreel.media.read.inputs import input_identities, open_source
-from upreel.jobs.counters import Counters
-from upreel.planning.planner import Models
+from upreel.jobs.resume import SavedWork, check_space, find_saved_work, journal_for
 from upreel.jobs.unused_options import unused_options
+from upreel.jobs.workers import WorkerPool
 from upreel.jobs.workspace import Workspace, workspace
-from upreel.media.write.provenance import Provenance, add_provenance
-from upreel.media.read.source import FileSource
+from upreel.media.errors import translate_errors
+from upreel.media.hardware_codecs import with_hardware_decoder
+from upreel.media.read.inputs import input_identities, open_source
+from upreel.media.read.source import FileSource, Source
+from upreel.media.write.provenance import add_provenance
+from upreel.pipeline.prefetch import in_background
+from upreel.planning.delivery import ANY_FILE
+from upreel.planning.planner import Planner
 from upreel.settings import Settings
 
 Progress = Callable[[int, int | None, int], object]  # frames done, of how many if known, and how many were saved ones
 
 
-class Milestones:
-    """For a caller that keeps a record of its jobs."""
-
-    def planned(self, plan: Plan, destination: Destination, report: Callable[[], Report]) -> None:
-        """No work has been done yet. `report` gives what has, at any later time."""
-
-    def publishing(self, made: Path | None) -> None:
-        """The finished file is about to get its name. A sequence gives None, once all its files have theirs."""
-
-
-def run_job(
-    text: str,
-    output: Destination | Path,
-    settings: Settings,
-    models: Models,
-    progress: Progress,
-    milestones: Milestones | None = None,
-) -> Report:
-    """A `Path` as the output lacks its suffix, which is then chosen to hold everything."""
-    with planned_job(text, output, settings, models, progress, milestones) as (_, run):
-        return run()
+def run_job(text: str, output: Destination | Path, planner: Planner, progress: Progress = lambda *_: None) -> Report:
+    with open_job(text, output, planner, progress) as job:
+        return job.run()
 
 
 @contextmanager
-def planned_job(
-    text: str,
-    output: Destination | Path,
-    settings: Settings,
-    models: Models,
-    progress: Progress,
-    milestones: Milestones | None = None,
-) -> Iterator[tuple[Plan, Callable[[], Report]]]:
-    """The plan, and the function that carries it out."""
-    started, named = time.perf_counter(), output if isinstance(output, Destination) else None
-    if named:
-        with translate_errors():
-            _check(named, text, settings)
-
-    def report() -> Report:
-        return job.report(without_secrets(text), time.perf_counter() - started)
-
-    def run() -> Report:
-        with translate_errors():
-            job.run()
-        return report()
-
-    with translate_errors(), open_source(text, settings) as source:
-        plan = make_plan(source, named, settings, models)
-        destination = named or Destination(output.with_name(output.name + plan.delivery.suffix))  # type: ignore[union-attr]
-        if not named:
-            _check(destination, text, settings)
-        tracks = plan.delivery.mux.source if plan.delivery.mux and settings.audio_from else None
-        provenance = provenance_for(source.identity + (tracks.scan.identity if tracks else ""), settings, models)
-        job = _Job(plan, destination, provenance, settings, models.machines, progress, milestones or Milestones())
-        job.milestones.planned(plan, destination, report)
-        yield plan, run
+def open_job(text: str, output: Destination | Path, planner: Planner, progress: Progress) -> Iterator["Job"]:
+    """A job that is planned, and has done no work. A `Path` as the output lacks its suffix, which the plan chooses."""
+    started, settings = time.perf_counter(), planner.settings
+    with translate_errors():
+        if isinstance(output, Destination):
+            check_destination(output, text, settings)
+        with open_source(text, settings.sequence_rate, settings.work_dir) as source:
+            yield Job(text, source, output, planner, progress, started)
 
 
-def _check(destination: Destination, source: str, settings: Settings) -> None:
+def check_destination(destination: Destination, source: str, settings: Settings) -> None:
     destination.check_writable()
     if destination.existing():
-        destination.check_apart_from(input_identities(source, settings))
+        destination.check_apart_from(input_identities([source, settings.audio_from], settings.sequence_rate))
     if not destination.is_sequence:  # whose first files may be this job's own, from an interrupted join
         destination.check_free(overwrite=settings.overwrite)
+    if destination.path is None and settings.record:
+        raise Refused("--record is kept beside an output, which standard output is not")
 
 
-@contextmanager
-def translate_errors() -> Iterator[None]:
-    """The one place where the system's and FFmpeg's errors become Upreel's."""
-    try:
-        yield
-    except (OSError, av.FFmpegError) as error:
-        if error.errno == errno.EPIPE:
-            raise UpreelError("the program reading the output closed it") from error
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise UpreelError("the disk is full: make room, and run the same command again to resume") from error
-        raise UpreelError(f"{error.strerror or error}" + (f": {error.filename}" if error.filename else "")) from error
-    except MemoryError as error:
-        raise UpreelError("there is not enough memory; finished chunks are kept") from error
-
-
-class _Job:
+class Job:
     def __init__(
-        self,
-        plan: Plan,
-        destination: Destination,
-        provenance: Provenance,
-        settings: Settings,
-        machines: Machines,
-        progress: Progress,
-        milestones: Milestones,
+        self, text: str, source: Source, output: Destination | Path, planner: Planner, progress: Progress, started: float
     ) -> None:
-        self.plan, self.destination, self.settings, self.machines = plan, destination, settings, machines
-        self.provenance, self.progress, self.milestones = provenance, progress, milestones
-        self.notes = [*plan.notes, *unused_options(plan, settings)]
-        self.counters = Counters(self._advance, notes=self.notes)
-        self.audit = FrameAudit(plan, salvage=settings.salvage)
-        files = [plan.source] if isinstance(plan.source, FileSource) else []
-        tracks = [plan.delivery.mux.source] if plan.delivery.mux and settings.audio_from else []
-        self.watches = [SourceWatch(each.location, each.scan) for each in (*files, *tracks) if each]
-        self.saved_frames = self.reused = 0
+        self.text, self.planner, self.settings = text, planner, planner.settings
+        self.progress, self.started = progress, started
+        self.plan = plan = planner.plan(source, output.kind if isinstance(output, Destination) else ANY_FILE)
+        if not isinstance(output, Destination):
+            output = Destination(output.with_name(output.name + plan.delivery.suffix))
+            check_destination(output, text, self.settings)
+        if plan.codec_device and isinstance(source, FileSource) and not plan.hardware.is_cluster:
+            source = with_hardware_decoder(source, plan.codec_device)
+        self.source, self.destination = source, output
+        self.notes = [*plan.notes, *unused_options(plan, self.settings)]
+        self.workers = WorkerPool(plan, source, planner.machines, self._advance)
+        self.audit, self.saved = FrameAudit(plan, source, salvage=self.settings.salvage), SavedWork()
         self.chunks = len(plan.chunks)
-        self.record: tuple[Path, Future] | None = None
+        self.watches = [SourceWatch(source.location, source.scan)] if isinstance(source, FileSource) else []
+        identity, tracks = source.identity, plan.delivery.mux and plan.delivery.mux.source
+        if tracks and tracks.is_separate:
+            self.watches.append(SourceWatch(tracks.location, tracks.scan))
+            identity += tracks.scan.identity
+        self.provenance = provenance_for(identity, self.settings, planner.models)
+        self._record: tuple[Path, Future] | None = None  # its path, and the source's checksums
         self._check_chunks: Callable[[], object] = lambda: None
 
-    def _advance(self) -> None:
+    def run(self, on_publish: Callable[[Path | None], object] = lambda _: None) -> Report:
+        """`on_publish` is given the finished file just before it gets its name, or None once a sequence's all have."""
+        with translate_errors():
+            try:
+                if self.destination.path:
+                    self._run_in_workspace(self.destination.path, on_publish)
+                else:
+                    self._write_y4m(sys.stdout.buffer)
+            except Exception:
+                with suppress(OSError, av.FFmpegError):
+                    self._check_sources()  # a source that changed is the cause of whatever else went wrong
+                raise
+        return self.report()
+
+    def _advance(self, frames: int) -> None:
         """Called as frames are made. Whatever is wrong ends the job now, and not after all its work."""
         for watch in self.watches:
             watch.check_now_and_then()
         self._check_chunks()
-        self.progress(self.saved_frames + self.counters.frames + self.counters.in_flight, self.plan.frames, self.saved_frames)
+        self.progress(self.saved.frames + frames, self.plan.frames, self.saved.frames)
 
     def _check_sources(self) -> None:
         for watch in self.watches:
             watch.check()
 
-    def run(self) -> None:
-        try:
-            self._run()
-        except Exception:
-            with suppress(OSError, av.FFmpegError):
-                self._check_sources()  # a source that changed is the cause of whatever else went wrong
-            raise
-
-    def _run(self) -> None:
-        path, settings = self.destination.path, self.settings
-        if path is None and settings.record:
-            raise Refused("--record is kept beside an output, which standard output is not")
-        if path is None:
-            self._write_y4m(sys.stdout.buffer)
-            return
+    def _run_in_workspace(self, path: Path, on_publish: Callable[[Path | None], object]) -> None:
+        plan, settings = self.plan, self.settings
         with workspace(path, path_of(settings.work_dir) if settings.work_dir else None) as space:
-            journal = Journal(space.chunks, self.plan.key)
-            if not (self.destination.is_sequence and journal.has(self.plan.chunks[-1].number)):
+            journal = journal_for(plan, space.chunks, locks_colour=not settings.no_color_lock)
+            if not (self.destination.is_sequence and journal.has(plan.chunks[-1].number)):
                 self.destination.check_free(overwrite=settings.overwrite)
             if settings.record:
-                self.record = (
-                    record_path(path, overwrite=settings.overwrite),
-                    in_background(checksums, source_files(self.plan.source)),
-                )
-            self._make(space, journal, partial_name(space.beside))
+                source_checksums = in_background(checksums, source_files(self.source))
+                self._record = record_path(path, overwrite=settings.overwrite), source_checksums
+            made = partial_name(space.beside)
+            if plan.delivery.mux or plan.has_one_encoder:
+                self._make_file(space, journal, made)
+                self._write_record([(path.name, made)])  # first, so that a finished output always has its record
+                on_publish(made)
+                publish(made, path, overwrite=settings.overwrite)
+            else:
+                self._make_stills(space, journal, made)
+                on_publish(None)
             space.clear()
 
-    def _make(self, space: Workspace, journal: Journal, made: Path) -> None:
-        plan, overwrite = self.plan, self.settings.overwrite
-        assert self.destination.path
-        if plan.delivery.encoding.codec == "y4m":
-            self._check_space([(space.beside, 1)])
+    def _make_file(self, space: Workspace, journal: Journal, made: Path) -> None:
+        if not self.plan.delivery.mux:
+            check_space(self.plan, self.saved, [(space.beside, 1)])
             with made.open("wb") as file:
-                self._write_y4m(file)
-        else:
-            arrivals = self._begin(space, journal)
-            if not plan.delivery.mux:
-                self._run_missing(journal, arrivals, None)
-                self._publish_stills(journal, arrivals, made)
-                return
-            with ThreadPoolExecutor(1, "join") as pool:
-                joined = pool.submit(join_video, plan, journal, arrivals, made)
-                try:
-                    self._run_missing(journal, arrivals, joined)
-                    self.notes += joined.result()
-                finally:
-                    arrivals.end(is_complete=False)
-            self._check_sources()
-            with made.open("rb+") as output:
-                add_provenance(output, self.destination.suffix, self.provenance)
-        self._write_record([(self.destination.path.name, made)])  # first, as an output that exists counts as finished
-        self.milestones.publishing(made)
-        publish(made, self.destination.path, overwrite=overwrite)
-
-    def _publish_stills(self, journal: Journal, arrivals: Arrivals, scratch: Path) -> None:
+                return self._write_y4m(file)
+        arrivals = self._resume(space, journal)
+        with ThreadPoolExecutor(1, "join") as pool:
+            joined = pool.submit(join_video, self.plan, journal, arrivals, made)
+            try:
+                self._run_missing(journal, arrivals, joined)
+                self.notes += joined.result()
+            finally:
+                arrivals.end(is_complete=False)
         self._check_sources()
-        paths = join_stills(
-            self.plan, journal, arrivals, self.destination, scratch, self.provenance, overwrite=self.settings.overwrite
-        )
-        if older := sorted(set(self.destination.existing()) - set(paths)):
+        with made.open("rb+") as output:
+            add_provenance(output, self.destination.suffix, self.provenance)
+
+    def _make_stills(self, space: Workspace, journal: Journal, scratch: Path) -> None:
+        self._run_missing(journal, arrivals := self._resume(space, journal), None)
+        self._check_sources()
+        destination, overwrite = self.destination, self.settings.overwrite
+        paths = join_stills(self.source, journal, arrivals, destination, scratch, self.provenance, overwrite=overwrite)
+        if older := sorted(set(destination.existing()) - set(paths)):
             names = older[0].name if len(older) == 1 else f"{older[0].name} to {older[-1].name}"
             self.notes.append(f"{len(older)} older frames are left beside the {len(paths)} new ones: {names}")
         self._write_record([(path.name, path) for path in paths])
-        self.milestones.publishing(None)
-
-    def _write_record(self, outputs: list[tuple[str, Path]]) -> None:
-        if self.record:
-            files = {"output": checksums(outputs), "source": self.record[1].result()}
-            write_record(
-                self.record[0], self.plan, self.settings, files, self.saved_frames + self.counters.frames, self.notes
-            )
 
     def _write_y4m(self, file: BinaryIO) -> None:
-        write_y4m(self.plan, file, self.counters, self.machines, self.audit.add)
+        self.workers.write_y4m(file, self.audit.add)
         self._check_sources()
         self.notes += self.audit.finish()
 
-    def _begin(self, space: Workspace, journal: Journal) -> Arrivals:
-        chunks = self.plan.chunks
-        whole = [chunk for chunk in chunks if journal.has(chunk.number)]
-        saved = {chunk.number for chunk in whole if self.plan.has_planned_times(chunk, journal.record(chunk.number))}
-        if len(saved) < len(whole):
-            self.notes.append(f"{len(whole) - len(saved)} saved chunks are made again: their frame rate differs")
-        self.reused, self.saved_frames = len(saved), sum(len(journal.record(number).times) for number in saved)
-        saved_bytes = sum(journal.path(number).stat().st_size for number in saved)
-        self._check_space([(space.beside, 1), (space.chunks, 1 - len(saved) / len(chunks))], saved_bytes)
-        count, differences = journal.abandoned(self.plan.describe())
-        if count and not saved:
-            parts = ", ".join(differences) or "plan"
-            self.notes.append(f"{count} chunks of an earlier run cannot be used: this run differs in its {parts}")
-        journal.begin(self.plan.describe())
-        arrivals = Arrivals(saved)
-        journal.on_saved = arrivals.add
+    def _write_record(self, outputs: list[tuple[str, Path]]) -> None:
+        if self._record:
+            path, source_checksums = self._record
+            files = {"output": checksums(outputs), "source": source_checksums.result()}
+            write_record(path, self.plan, self.settings, files, self.audit.frames, self.notes)
+
+    def _resume(self, space: Workspace, journal: Journal) -> Arrivals:
+        self.saved = find_saved_work(self.plan, journal)
+        self.notes += self.saved.notes
+        missing_share = 1 - len(self.saved.chunks) / len(self.plan.chunks)
+        check_space(self.plan, self.saved, [(space.beside, 1), (space.chunks, missing_share)])
+        arrivals = Arrivals(self.saved.chunks)
+        journal.begin(self.plan.describe(), on_saved=arrivals.add)
         return arrivals
 
     def _run_missing(self, journal: Journal, arrivals: Arrivals, joined: Future | None) -> None:
@@ -262,8 +193,8 @@ class _Job:
 
         self._check_chunks = check_chunks
         check_chunks()
-        missing = [chunk for chunk in self.plan.chunks if chunk.number not in arrivals.saved]
-        run_all(self.plan, missing, journal, self.counters, self.machines, self.settings)
+        if missing := [chunk for chunk in self.plan.chunks if chunk.number not in arrivals.saved]:
+            self.notes += self.workers.run(missing, journal, self.planner.constraints)
         check_chunks()
         self.chunks = audited
         if self.plan.frames and self.chunks != len(self.plan.chunks):
@@ -271,58 +202,46 @@ class _Job:
         self.notes += self.audit.finish()
         arrivals.end(is_complete=True)
 
-    def _check_space(self, shares: list[tuple[Path, float]], saved_bytes: int = 0) -> None:
-        """Each folder needs a share of the output's size, which saved chunks tell better than a guess does."""
-        size = self.plan.estimated_bytes
-        if self.saved_frames and self.plan.frames:
-            size = saved_bytes * self.plan.frames / self.saved_frames
-        shares = [(folder, share) for folder, share in shares if is_local(folder)]
-        for folder, _ in shares:
-            needed = size * sum(share for other, share in shares if other.stat().st_dev == folder.stat().st_dev)
-            if needed > (free := shutil.disk_usage(folder).free):
-                raise Refused(
-                    f"not enough disk space in {folder.parent}: about {needed / 1e6:,.0f} MB is needed"
-                    f" and {free / 1e6:,.0f} MB is free; make room, or move the chunks with --work-dir"
-                )
-
-    def report(self, source: str, seconds: float) -> Report:
-        plan, counters, encoding = self.plan, self.counters, self.plan.delivery.encoding
-        assert plan.chain.model
-        layout, is_cluster = plan.layout, plan.hardware.is_cluster
-        workers, is_dealt = max(layout.workers, len(counters.chunks_by_worker)), plan.has_one_encoder
-        times = {
-            "decode": counters.decode.seconds / (1 if is_dealt else workers),
-            "upscale": (counters.upscale.seconds + counters.upscaling()) / (workers if is_cluster and not is_dealt else 1),
-            "encode": counters.encode.seconds / (1 if is_dealt else workers),
+    def report(self) -> Report:
+        """What has been done so far."""
+        plan, counters, encoding = self.plan, self.workers.counters, self.plan.delivery.encoding
+        seconds, chunks_by_worker = time.perf_counter() - self.started, self.workers.chunks_by_worker
+        workers = max(plan.layout.workers, len(chunks_by_worker))
+        coders = 1 if plan.has_one_encoder else workers
+        busy = {
+            "decode": counters.decode.seconds / coders,
+            "upscale": counters.upscale.seconds / (coders if plan.hardware.is_cluster else 1),
+            "encode": counters.encode.seconds / coders,
         }
         return Report(
-            input=source,
+            input=without_secrets(self.text),
             output=str(self.destination),
             width=encoding.format.width,
             height=encoding.format.height,
             codec=encoding.codec,
-            model=plan.chain.model.name,
-            passes=plan.chain.passes,
+            filters=[each.name for each in plan.chain.filters],
+            model=plan.chain.network.model.name,
+            passes=plan.chain.network.passes,
             engine=plan.backend.engine,
             precision=plan.backend.precision,
             devices=list(plan.backend.devices),
-            decoder="nvdec" if plan.source.accelerator else "software",
+            decoder="nvdec" if self.source.accelerator else "software",
             encoder=encoding.encoder,
             workers=workers,
-            tiles=layout.tiles_text,
-            stages=layout.stages,
+            tiles=plan.layout.tiles_text,
+            stages=plan.layout.stages,
             tile_difference_db=plan.tile_difference,
-            chunks_by_worker=counters.chunks_by_worker,
-            device_seconds=round(seconds * plan.devices(len(counters.chunks_by_worker) or workers), 3),
+            chunks_by_worker=chunks_by_worker,
+            device_seconds=round(seconds * plan.devices(len(chunks_by_worker) or workers), 3),
             fidelity_db=plan.fidelity,
-            frames=self.saved_frames + counters.frames,
+            frames=self.saved.frames + counters.frames,
             frames_repeated=counters.repeats,
             frames_lost=self.audit.lost,
             damaged_packets=self.audit.damaged,
             seconds=round(seconds, 3),
             fps=round(counters.frames / seconds, 3),
             chunks=self.chunks,
-            chunks_reused=self.reused,
-            busy={stage: round(busy / seconds, 3) for stage, busy in times.items()},
+            chunks_reused=len(self.saved.chunks),
+            busy={stage: round(each / seconds, 3) for stage, each in busy.items()},
             notes=self.notes,
         )

@@ -21,7 +21,7 @@ from upreel.planning.plan import Plan
 from upreel.media.read.location import numbered
 from upreel.media.write.muxing import Mux, Timed
 from upreel.media.write.provenance import Provenance, add_provenance
-from upreel.media.read.source import FileSource
+from upreel.media.read.source import FileSource, Source
 
 
 def publish(made: Path, path: Path, *, overwrite: bool) -> None:
@@ -81,7 +81,7 @@ def _delay_of(record: Record) -> int:
 
 def _on_the_outputs_clock(record: Record, plan: Plan, clock: int) -> Record:
     """A constant rate's frames may fall between the source's ticks, so that output has a clock of its own."""
-    if not (rate := plan.constant_rate):
+    if not (rate := plan.delivery.constant_rate):
         return record
     origin, step = round(Fraction(rate.origin * clock, rate.clock)), int(clock / rate.rate)
     return replace(record, times=[origin + rate.frame_at(time) * step for time in record.times], last_duration=step)
@@ -122,7 +122,7 @@ def _join(plan: Plan, mux: Mux, journal: Journal, numbers: Iterable[int], path: 
 
 
 def join_stills(
-    plan: Plan,
+    source: Source,
     journal: Journal,
     numbers: Iterable[int],
     destination: Destination,
@@ -136,7 +136,7 @@ def join_stills(
     Returns the files. No others are touched, even if they have numbers of the same sequence.
     """
     assert destination.path
-    source, first, paths = plan.source, 1, list[Path]()
+    first, paths = 1, list[Path]()
     if isinstance(source, FileSource) and source.location.first_number is not None:
         first = source.location.first_number + source.rank(journal.record(0).times[0])
     existing = set(destination.existing())

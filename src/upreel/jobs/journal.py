@@ -109,10 +109,11 @@ class Journal:
 
     def __init__(self, root: Path, key: str) -> None:
         self.folder, self.key = root / key[:24], key
-        self.on_saved: Callable[[int], object] = lambda _: None
+        self._on_saved: Callable[[int], object] = lambda _: None
         self._committed, self._locks = set[int](), dict[int, threading.Lock]()
 
-    def begin(self, plan: dict[str, object]) -> None:
+    def begin(self, plan: dict[str, object], on_saved: Callable[[int], object] = lambda _: None) -> None:
+        self._on_saved = on_saved
         self.folder.mkdir(parents=True, exist_ok=True)
         run = secrets.token_hex(8)  # by which a worker tells this folder from one that only has the same path
         with atomic_write(self.plan_path) as partial:
@@ -150,7 +151,8 @@ class Journal:
                 count += chunks
                 with suppress(OSError, ValueError):
                     other = json.loads((folder / "plan.json").read_text())
-                    differences |= {name for name, value in description.items() if other.get(name) != value}
+                    if description.keys() <= other.keys():  # those of 0.2.0 were described otherwise
+                        differences |= {name for name, value in description.items() if other[name] != value}
         return count, sorted(differences)
 
     @contextmanager
@@ -173,7 +175,7 @@ class Journal:
                 return
             move(draft, self.path(number))
             self._committed.add(number)
-        self.on_saved(number)
+        self._on_saved(number)
 
     def receive(self, number: int, data: bytes) -> None:
         """Save a chunk that was drafted where this storage cannot be seen."""

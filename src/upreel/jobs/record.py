@@ -11,6 +11,7 @@ from upreel.errors import Refused, without_secrets
 from upreel.files import atomic_write, checksum, exists
 from upreel.planning.plan import Plan
 from upreel.media.read.source import FileSource, Source
+from upreel.pipeline.filters.network import Cleaner
 from upreel.settings import Settings
 from upreel.version import __version__
 
@@ -38,7 +39,7 @@ def write_record(
     path: Path, plan: Plan, settings: Settings, files: dict[str, Any], frames: int, notes: list[str]
 ) -> None:
     first, framing, encoding = plan.source.first, plan.delivery.framing, plan.delivery.encoding
-    models = {"model": plan.chain.model, "clean": plan.chain.cleaner}
+    models = {"model": plan.chain.network.model, "clean": (cleaner := plan.chain.find(Cleaner)) and cleaner.model}
     record = {
         "kind": KIND,
         "format": FORMAT_VERSION,
@@ -72,9 +73,9 @@ def write_record(
         "crop": _margins(framing.kept(first), first.shown_format.plane_sizes[0]),
         "bars": _margins(framing.placement(first), (framing.height, framing.width)),
         "cadence": {
-            "usual": plan.fields.usual,
-            "field_order": ("top" if plan.fields.is_top_first else "bottom") if plan.fields.allowed else None,
-            "is_judged_by_stretch": len(plan.fields.allowed) > 1,
+            "usual": plan.deinterlace.usual,
+            "field_order": ("top" if plan.deinterlace.is_top_first else "bottom") if plan.deinterlace.allowed else None,
+            "is_judged_by_stretch": len(plan.deinterlace.allowed) > 1,
         },
         "notes": notes,
     }

@@ -11,6 +11,7 @@ class Report:
     width: int
     height: int
     codec: str
+    filters: list[str]  # in the order that they ran
     model: str
     passes: int
     engine: str

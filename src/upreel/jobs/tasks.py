@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from upreel.planning.plan import Chunk, Plan
+from upreel.media.read.source import FileSource, Source
+from upreel.planning.chunks import Chunk
+from upreel.planning.plan import Plan
 from upreel.media.picture import Picture
 
 
@@ -12,19 +14,25 @@ class Task(NamedTuple):
     frames: float  # about how many it makes
     pictures: Sequence[Picture] | None = None  # progressive, with their context
 
+    def read(self, plan: Plan, source: Source | None) -> Iterator[Picture]:
+        if self.pictures is not None:
+            return iter(self.pictures)
+        assert source
+        return plan.chain.read(source, self.chunk.start)
 
-def tasks_of(plan: Plan, chunks: Sequence[Chunk]) -> Iterator[Task]:
-    if plan.frames:
+
+def tasks_of(plan: Plan, source: Source, chunks: Sequence[Chunk]) -> Iterator[Task]:
+    if isinstance(source, FileSource):
         return (Task(chunk, plan.frames / len(plan.chunks)) for chunk in chunks)
-    return _runs(plan)
+    return _runs(plan, source)
 
 
-def _runs(plan: Plan) -> Iterator[Task]:
-    context, length = plan.context, plan.run_frames
+def _runs(plan: Plan, source: Source) -> Iterator[Task]:
+    context, length = plan.chain.context, plan.run_frames
     number, start, stop = plan.chunks[0]
     held: list[Picture] = []
     first = 0  # of the held pictures that are not only context
-    for picture in plan.pictures(start):
+    for picture in plan.chain.read(source, start):
         held.append(picture)
         first += picture.time < start
         if len(held) - first > length + context:

@@ -7,11 +7,12 @@ from upreel.settings import Settings
 def unused_options(plan: Plan, settings: Settings) -> list[str]:
     """They are not refused, because a profile or a folder's options must suit every kind of source."""
     encoding, is_y4m = plan.delivery.encoding, plan.delivery.encoding.codec == "y4m"
+    may_shift_colour = any(model.facts.channels == 3 or not model.integer for model in plan.chain.models)
     cases = {
         "the output is one picture": (plan.delivery.is_single_still, ("frame_rate", "duration", "chunk_seconds")),
-        "no fields are separated": (not plan.fields.allowed, ("field_order",)),
+        "no fields are separated": (not plan.deinterlace.allowed, ("field_order",)),
         "the output is full-range": (encoding.format.colour.is_full_range, ("legalize",)),
-        "built-in models keep their colours anyway": (not plan.chain.float_models, ("no_color_lock",)),
+        "this model leaves colours alone anyway": (not may_shift_colour, ("no_color_lock",)),
         "there is no --cluster": (not settings.cluster, ("cluster_wait", "no_shared_storage")),
         "Y4M has no encoder and no chunks": (is_y4m, ("encoder_option", "chunk_seconds")),
         "the output holds no other tracks": (not plan.delivery.mux, ("audio_from",)),

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from upreel.errors import Refused
 from upreel.media.formats import Pair, PictureFormat
 from upreel.media.picture import Picture
-from upreel.settings import BOXES
+from upreel.units import BOXES
 
 LARGEST_OUTPUT = 16384
 UNSEEN_STRETCH = 0.003  # a picture this close to filling its box is stretched to fill it

@@ -1,5 +1,7 @@
 """NVIDIA's decoder and encoder. FFmpeg lists them on any machine, so each is used only after it has been tried."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -7,7 +9,7 @@ import av
 import numpy as np
 from av.codec.hwaccel import HWAccel
 
-from upreel.errors import Refused
+from upreel.errors import Refused, UpreelError
 from upreel.media.write.encoding import Encoder, Encoding
 from upreel.media.frames import planes_of
 from upreel.media.picture import Picture
@@ -20,23 +22,34 @@ PIXEL_FORMATS = {"yuv420p": "yuv420p", "yuv420p10le": "p010le"}
 OPTIONS = {"preset": "p4", "rc": "vbr", "cq": "21"}
 KEPT_OPTIONS = ("chroma_sample_location", "field_order", "b")
 
+log = logging.getLogger(__name__)
+
 
 def accelerator(device: str) -> HWAccel:
     return HWAccel("cuda", device.partition(":")[2], allow_software_fallback=False)
 
 
-def use_hardware_decoder(source: FileSource, device: str) -> None:
-    """Switch a source to NVDEC, if that opens and gives the same first pictures as software does."""
+def codec_device(devices: Sequence[str]) -> str | None:
+    """The first of a job's devices that may have hardware codecs, whichever engine runs on it."""
+    return next((device for device in devices if device.startswith("cuda")), None)
+
+
+def with_hardware_decoder(source: FileSource, device: str) -> FileSource:
+    """The source on NVDEC, if that opens and gives the same first pictures as software does."""
     if source.codec not in EXACT_CODECS or source.first.format.has_alpha:
-        return
+        log.info("decoding in software: NVDEC is not sure to give the same pictures for this %s", source.codec)
+        return source
     expected = list(islice(source.pictures(), TRIAL_PICTURES))
     try:
-        source.accelerator = accelerator(device)
-        found = list(islice(source.pictures(), TRIAL_PICTURES))
-    except (av.FFmpegError, NotImplementedError, RuntimeError, ValueError, Refused):
-        found = []
+        faster = source.read_through(source.location, accelerator(device))
+        found = list(islice(faster.pictures(), TRIAL_PICTURES))
+    except (av.FFmpegError, NotImplementedError, RuntimeError, ValueError, UpreelError) as error:
+        log.info("decoding in software: NVDEC failed (%s)", error)
+        return source
     if len(found) != len(expected) or not all(map(_are_same, found, expected)):
-        source.accelerator = None
+        log.info("decoding in software: NVDEC gave other pictures")
+        return source
+    return faster
 
 
 def _are_same(one: Picture, other: Picture) -> bool:
@@ -54,6 +67,7 @@ def on_hardware(encoding: Encoding) -> Encoding:
     faster = replace(encoding, encoder=ENCODERS[encoding.codec], pixel_format=pixel_format, options=options)
     try:
         Encoder(faster)
-    except (Refused, ValueError):
+    except (Refused, ValueError) as error:
+        log.info("encoding in software: NVENC failed (%s)", error)
         return encoding
     return faster

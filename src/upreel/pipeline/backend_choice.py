@@ -1,12 +1,13 @@
 """Chooses among the backends that could run a job."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from upreel.cache import disk_cached
 from upreel.engines.backend import Backend
-from upreel.pipeline.chain import FilterChain, compose
+from upreel.pipeline.chain import FilterChain
 from upreel.engines.devices import hardware
 from upreel.pipeline.gate import Gate, passes
 from upreel.engines.timing import run_seconds
@@ -14,6 +15,8 @@ from upreel.errors import Refused
 from upreel.media.formats import PictureFormat
 
 TIMED_FRAMES = 5
+
+log = logging.getLogger(__name__)
 
 
 class Choice(NamedTuple):
@@ -35,6 +38,9 @@ def choose(backends: Sequence[Backend], gate: Gate, source: PictureFormat, targe
         try:
             backend = gate.calibrated(backend)
             choice = Choice(backend, gate.fidelity(backend), [])
+            if choice.fidelity is not None:
+                verdict = "passes" if passes(choice.fidelity) else "fails"
+                log.info("%s %s %s the gate, at %s dB", backend.engine, backend.precision, verdict, choice.fidelity)
             if passes(choice.fidelity):
                 passed.append(choice)
             elif backend.precision == "fp32" or not gate.chain.float_models:
@@ -53,6 +59,8 @@ def choose(backends: Sequence[Backend], gate: Gate, source: PictureFormat, targe
                 times.append((_seconds(choice.backend, gate.chain, source, target), choice))
             except Exception as error:
                 faults[choice.backend.engine] = " ".join(str(error).split())[:200]
+        for seconds, choice in times:
+            log.info("%s %s takes %.1f ms a frame", choice.backend.engine, choice.backend.precision, 1000 * seconds)
         usable = [choice for _, choice in sorted(times, key=lambda each: each[0])]
     notes = [f"the {engine} engine failed on this device: {reason}" for engine, reason in faults.items()]
     if not usable:
@@ -65,9 +73,9 @@ def choose(backends: Sequence[Backend], gate: Gate, source: PictureFormat, targe
 
 def _seconds(backend: Backend, chain: FilterChain, source: PictureFormat, target: PictureFormat) -> float:
     def measure() -> float:
-        program = compose(source, target, chain, fused=backend.fuses, is_grey=False).main
+        program = chain.programs(source, target, fused=backend.fuses).main
         return run_seconds(single.build(program), repeats=TIMED_FRAMES)
 
     single = replace(backend, devices=backend.devices[:1])
-    key = chain.identity, source, target, replace(single, steps={}), sorted(backend.steps), hardware(single.devices)
+    key = chain.program_key, source, target, replace(single, steps={}), sorted(backend.steps), hardware(single.devices)
     return disk_cached("race", key, measure)

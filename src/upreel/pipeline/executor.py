@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from upreel.engines.backend import FRAMES_A_GPU, Backend
+from upreel.engines.backend import FRAMES_A_GPU
+from upreel.engines.backend import Backend
 from upreel.engines.base import Engine
 from upreel.models.program import Program, Tile
 
@@ -38,5 +39,5 @@ class Executor:
         engine = self.backend.build(program, self.cores, self.streams)
         tiles = engine.tiles(self.calls, at_any_cost=not self.is_streaming)
         return Assembly(
-            engine, tiles, self.streams if self.backend.engine == "openvino" else -(-self.calls // len(tiles))
+            engine, tiles, self.streams if self.backend.descriptor.has_own_threads else -(-self.calls // len(tiles))
         )

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upreel.engines.base import Engine
-from upreel.pipeline.chain import FilterChain, compose
+from upreel.pipeline.chain import FilterChain
 from upreel.pipeline.executor import Executor
 from upreel.errors import Refused
 from upreel.media.colour import black
@@ -80,13 +80,13 @@ class FrameUpscaler:
     def _new_runner(self, source: PictureFormat, inner: PictureFormat, is_grey: bool) -> _Runner:
         is_shrunk = source.width >= inner.width and source.height > inner.height
         chain = self.chain.plain if is_shrunk and self.chain.window == 1 else self.chain
-        programs = compose(source, inner, chain, fused=self.executor.backend.fuses, is_grey=is_grey)
+        programs = chain.programs(source, inner, fused=self.executor.backend.fuses, is_grey=is_grey)
         main, tiles, self.frames_at_once = self.executor.assemble(programs.main)
         return _Runner(self.executor.whole(programs.front) if programs.front else None, main, tiles)
 
     def _timed(self, engine: Engine, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile) -> None:
         started = time.perf_counter()
-        engine.run(inputs, outputs, tile)
+        engine.submit(inputs, outputs, tile).collect()
         with self._lock:
             self.busy_seconds += (time.perf_counter() - started) / self.executor.calls
 

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from upreel.cache import disk_cached
 from upreel.engines.backend import Backend
 from upreel.engines.calibration import Steps, calibrate
-from upreel.pipeline.chain import FilterChain, compose
+from upreel.pipeline.filters.colour import ColourLock
+from upreel.pipeline.filters.resample import Blend
+from upreel.pipeline.chain import FilterChain
 from upreel.engines.devices import hardware
 from upreel.engines.finite import NotFinite
 from upreel.media.formats import RGB, Colour, PictureFormat
@@ -30,25 +32,24 @@ class Gate:
     """Measures backends on crops of one video, with nothing after the model to hide an error."""
 
     def __init__(self, chain: FilterChain, crops: Sequence[Crop]) -> None:
-        self.chain, self.crops = replace(chain, strength=1, locks_colour=False), crops
+        self.chain, self.crops = chain.without(Blend, ColourLock), crops
         pixels = hashlib.sha256(b"".join(plane.tobytes() for _, planes in crops for plane in planes)).hexdigest()
-        self.key = self.chain.identity, [layout for layout, _ in crops], pixels
+        self.key = self.chain.program_key, [layout for layout, _ in crops], pixels
 
     def work(self, backend: Backend, layout: PictureFormat) -> tuple[Program, list[list[NDArray]]]:
         """A program that gives 16-bit RGB, and its inputs for the crops of one format."""
-        assert self.chain.model
-        scale = self.chain.model.facts.scale**self.chain.passes
+        scale = self.chain.network.model.facts.scale**self.chain.network.passes
         target = PictureFormat(layout.width * scale, layout.height * scale, "rgb", 16, Colour(RGB, True))
-        front, main = compose(layout, target, self.chain, fused=backend.fuses, is_grey=False)
+        front, main = self.chain.programs(layout, target, fused=backend.fuses)
         prepare: Callable[..., list[NDArray]] = backend.build(front) if front else lambda *_: []
         return main, [
             prepare(*planes) * self.chain.window + planes for each, planes in self.crops if each == layout
         ]
 
     def _exact(self, backend: Backend) -> Backend:
-        """What a backend is held to. For Triton's kernels that is another engine, so a fault in them shows too."""
+        """What a backend is held to. Where that is another engine, a fault in this one's kernels shows too."""
         precision = "fp32" if self.chain.float_models else "int8"
-        return Backend("torch" if backend.engine == "triton" else backend.engine, precision, backend.devices[:1])
+        return Backend(backend.descriptor.checked_against or backend.engine, precision, backend.devices[:1])
 
     def calibrated(self, backend: Backend) -> Backend:
         """For int8 on a float model. The busiest crop is kept out, so that the gate also sees a picture that is new."""
@@ -98,6 +99,6 @@ def blending_decibels(chain: FilterChain, backend: Backend, crop: Crop) -> float
     multiple, results = max(model.facts.multiple for model in chain.float_models), []
     rows, columns = (-(-side * 5 // 8 // multiple) * multiple for side in crop[1][0].shape)
     for at_most in (None, (rows, columns)):
-        program, (sample,) = Gate(replace(chain, at_most=at_most), [crop]).work(backend, crop[0])
+        program, (sample,) = Gate(chain.in_parts(at_most), [crop]).work(backend, crop[0])
         results.append(np.stack(backend.build(program)(*sample)) / 65535)
     return _decibels(np.mean((results[0] - results[1]) ** 2))

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
-from upreel.engines.backend import FRAMES_A_GPU, Backend
-from upreel.engines.base import Engine, Spread, Staged
+from upreel.engines.backend import FRAMES_A_GPU
+from upreel.engines.backend import Backend
+from upreel.engines.base import Engine
+from upreel.engines.combined import Spread, Staged
 from upreel.pipeline.executor import Assembly, Executor
-from upreel.engines.timing import layer_seconds, link_speed
+from upreel.engines.timing import link_speed
 from upreel.models.program import Program
 from upreel.pipeline.layout import Layout
 from upreel.pipeline.stages import best_split, crossing_bytes
@@ -43,6 +45,6 @@ class SplitExecutor(Executor):
             return backends[0].build(program, self.cores, self.streams)
         speed = link_speed(devices[0], devices[1])
         transfers = [count / speed for count in crossing_bytes(program, self.backend)]
-        split = best_split(program.cuts, [layer_seconds(program, each) for each in backends], transfers)
+        split = best_split(program.cuts, [each.layer_seconds(program) for each in backends], transfers)
         engines = [each.build(stage, self.cores, self.streams) for each, stage in zip(backends, split.stages(program))]
         return Staged(program, engines, self.backend.block_of, keeps_links=not self.layout.is_frugal)

@@ -8,18 +8,19 @@ from itertools import cycle, islice
 import av
 
 from upreel.cache import disk_cached
-from upreel.engines.backend import Backend
+from upreel.engines.backend import Backend, BUILT_IN_ON_CPU
 from upreel.engines.devices import hardware, usable_cores
 from upreel.pipeline.frame_upscaler import FrameUpscaler
 from upreel.pipeline.executor import Executor
 from upreel.pipeline.throughput import frames_a_second
-from upreel.engines.timing import layer_seconds, run_seconds, sample_band
+from upreel.engines.timing import run_seconds, sample_band
 from upreel.planning.machines import Machines
 from upreel.planning.plan import Plan
 from upreel.media.write.encoding import Encoder, Encoding
 from upreel.media.picture import Picture
 from upreel.media.fields.deinterlace import progressive
-from upreel.media.read.source import FileSource
+from upreel.media.read.source import FileSource, Source
+from upreel.pipeline.filters.constant_rate import ConstantRate
 from upreel.planning.prediction import Costs, Work
 
 TRIAL_FRAMES, HASTY_FRAMES = 32, 4  # a quarter as many are encoded too, and the difference gives a frame's cost
@@ -28,18 +29,18 @@ GPU_SECONDS = 0.5
 
 
 def work_of(plan: Plan) -> Work:
-    frames = plan.frames or round(600 * plan.fields.rate)  # a pipe is planned as if it lasted ten minutes
+    frames = plan.frames or round(600 * plan.rate)  # a pipe is planned as if it lasted ten minutes
     chunks = len(plan.chunks) if plan.frames else -(-frames // plan.run_frames)
     return Work(plan.program, plan.backend, frames, chunks, plan.has_one_encoder)
 
 
-def measure_costs(plan: Plan, machines: Machines, *, is_hasty: bool = False) -> Costs:
+def measure_costs(plan: Plan, source: Source, machines: Machines, *, is_hasty: bool = False) -> Costs:
     """Decoding is timed here, and the rest on a worker. Both are cached."""
 
     count = HASTY_FRAMES if is_hasty else TRIAL_FRAMES
 
     def measure() -> dict:
-        decode, pictures = _decoded(plan, count)
+        decode, pictures = _decoded(plan, source, count)
         return asdict(replace(machines.call(_on_a_worker, plan, pictures, count), decode=decode))
 
     key = (
@@ -52,22 +53,22 @@ def measure_costs(plan: Plan, machines: Machines, *, is_hasty: bool = False) -> 
     return replace(Costs(**disk_cached("costs", key, measure)), link=machines.link_speed(plan.backend))
 
 
-def _decoded(plan: Plan, count: int) -> tuple[float, list[Picture]]:
+def _decoded(plan: Plan, source: Source, count: int) -> tuple[float, list[Picture]]:
     """Seconds a picture, and some pictures from the middle."""
-    source, began = plan.source, time.process_time()
+    began = time.process_time()
     if not isinstance(source, FileSource):
-        return 0, list(progressive(next(source.sample_runs()), plan.fields, source))
+        return 0, list(plan.chain.without(ConstantRate).filter_frames(next(source.sample_runs()), source))
     middle = source.timeline.packet_times[source.keyframes[len(source.keyframes) // 2]] if len(source.keyframes) else 0
-    pictures = list(islice(progressive(source.pictures(int(middle)), plan.fields, source), 2 * count))
+    pictures = list(islice(plan.chain.without(ConstantRate).filter_frames(source.pictures(int(middle)), source), 2 * count))
     return (time.process_time() - began) / len(pictures), pictures[: count // 2]
 
 
 def _on_a_worker(plan: Plan, pictures: Sequence[Picture], count: int) -> Costs:
     backend, program = replace(plan.backend, devices=plan.backend.devices[:1]), plan.program
-    layers = layer_seconds(program, backend)
+    layers = backend.layer_seconds(program)
     if backend.is_on_gpu:
         upscale = 1 / frames_a_second(plan.chain, backend, plan.formats, 1, GPU_SECONDS)
-    elif backend.engine == "native" and not plan.chain.needs_whole_frame:
+    elif backend.descriptor.streams_rows and not plan.chain.needs_whole_frame:
         band = sample_band(program)
         upscale = run_seconds(backend.build(program), band) * band.rows / work_of(plan).overlap((band.rows, 1))
     else:
@@ -75,7 +76,7 @@ def _on_a_worker(plan: Plan, pictures: Sequence[Picture], count: int) -> Costs:
     encoding, is_cheap = plan.delivery.encoding, backend.fuses and program.multiply_adds < CHEAP_MULTIPLY_ADDS
     if plan.has_one_encoder:
         return Costs(0, upscale, 0, 0, encoding.format.frame_bytes, layers, 0)
-    chain, engine = (plan.chain, backend) if is_cheap else (plan.chain.plain, Backend("native", "int8"))
+    chain, engine = (plan.chain, backend) if is_cheap else (plan.chain.plain, BUILT_IN_ON_CPU)
     with FrameUpscaler(
         chain, Executor(engine, usable_cores(), is_streaming=True), plan.delivery.framing, encoding.format
     ) as upscaler:

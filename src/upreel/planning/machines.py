@@ -11,10 +11,7 @@ from upreel.engines.timing import link_speed
 from upreel.pipeline.layout import Hardware, Layout, Node
 from upreel.pipeline.split_executor import local_executor
 
-if TYPE_CHECKING:
-    from upreel.jobs.coordinator import Worker
-    from upreel.jobs.journal import Journal
-    from upreel.planning.plan import Plan
+PATIENCE_SECONDS = 120  # without any worker, on a cluster that was not said to need longer
 
 Result = TypeVar("Result")
 
@@ -25,7 +22,7 @@ class Machines:
     allowance: Callable[[], int | None] = staticmethod(lambda: None)  # of a cluster's devices, where jobs share them
 
     def hardware(self, backend: Backend) -> Hardware:
-        gpus = len(backend.devices) * backend.is_on_gpu
+        gpus = len(backend.devices) if backend.is_on_gpu else 0
         return Hardware((Node(usable_cores(), gpus, usable_memory()),))
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
@@ -39,7 +36,3 @@ class Machines:
     def executor(self, backend: Backend, layout: Layout, *, is_streaming: bool) -> Iterator[Executor]:
         """For upscaling frames that this process decodes and encodes."""
         yield local_executor(backend, layout, is_streaming=is_streaming)
-
-    def worker(self, plan: "Plan", journal: "Journal") -> "Worker":
-        """For making whole chunks elsewhere."""
-        raise NotImplementedError

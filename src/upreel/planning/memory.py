@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from upreel.engines.backend import Backend
-from upreel.pipeline.chain import FilterChain, compose
+from upreel.pipeline.chain import FilterChain
 from upreel.engines.tensors import HEADROOM, depth_of, dtype_of, peak_bytes
 from upreel.pipeline.executor import MOST_STREAMS
 from upreel.errors import Refused
@@ -24,7 +24,7 @@ Formats = tuple[PictureFormat, PictureFormat]
 def activation_bytes(program: Program, chain: FilterChain, backend: Backend, tile: Tile) -> float:
     """What one call holds while it makes one tile."""
     regions = program.regions(tile, backend.block_of)
-    if backend.engine == "native":
+    if backend.descriptor.streams_rows:
         row = (len(span) * depth_of(each) * dtype_of(each, "fp32").itemsize for each, (_, span) in regions.items())
         return RING_ROWS * sum(row)
     total = (HEADROOM if backend.fuses else 1) * peak_bytes(program, tile, backend.precision)
@@ -59,7 +59,7 @@ def needs_a_graph_runtime(chain: FilterChain, backend: Backend, formats: Formats
     """Only those can run a model that sees the whole frame on parts of one that does not fit."""
     if not (backend.fuses and chain.needs_whole_frame):
         return False
-    program = compose(*formats, chain, fused=True, is_grey=False).main
+    program = chain.programs(*formats, fused=True).main
     return held_bytes(program, chain, backend, Layout()) > limit
 
 
@@ -68,10 +68,10 @@ def fitted(
 ) -> tuple[Layout, FilterChain]:
     """Work on fewer frames at once, and then on smaller parts of them, until the activations are within a limit."""
     source = formats[0]
-    program = compose(*formats, chain, fused=backend.fuses, is_grey=False).main
+    program = chain.programs(*formats, fused=backend.fuses).main
     while (needed := held_bytes(program, chain, backend, layout)) > limit:
         rows, columns = layout.tiles
-        height, width = chain.at_most or (source.height // rows, source.width // columns)
+        height, width = chain.network.at_most or (source.height // rows, source.width // columns)
         if not layout.is_frugal:
             layout = replace(layout, is_frugal=True)
         elif max(height, width) < 2 * LEAST_SIDE:
@@ -79,9 +79,9 @@ def fitted(
         elif chain.needs_whole_frame:
             height, width = (height * 3 // 4, width) if height > width else (height, width * 3 // 4)
             multiple = max(model.facts.multiple for model in chain.float_models)
-            chain = replace(chain, at_most=(height + -height % multiple, width + -width % multiple))
-            program = compose(*formats, chain, fused=False, is_grey=False).main
+            chain = chain.in_parts((height + -height % multiple, width + -width % multiple))
+            program = chain.programs(*formats, fused=False).main
         else:
-            by_rows = height > width and (backend.engine != "native" or width < 2 * LEAST_SIDE)
+            by_rows = height > width and (not backend.descriptor.streams_rows or width < 2 * LEAST_SIDE)
             layout = replace(layout, tiles=(rows + 1, columns) if by_rows else (rows, columns + 1))
     return layout, chain

@@ -1,90 +1,211 @@
-"""From settings to the models that treat a picture, and the backend that runs them."""
+"""Makes the plan for a source. Files, streams and frames in memory are all planned here."""
 
+import logging
+import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property
+from fractions import Fraction
 
-from upreel.engines.backend import candidates
-from upreel.pipeline.backend_choice import Choice, choose
-from upreel.pipeline.chain import FilterChain
-from upreel.pipeline.crops import crops_of
-from upreel.pipeline.gate import Gate
 from upreel.errors import Refused
-from upreel.planning.machines import Machines
 from upreel.media.colour import COLORSPACES, primaries_of
-from upreel.media.formats import PictureFormat, is_hd, is_uhd
-from upreel.media.framing import LARGEST_OUTPUT
-from upreel.media.picture import Picture
-from upreel.models.catalogue import CATALOGUE, variant_for
-from upreel.models.loading import load_model
-from upreel.planning.memory import Formats
+from upreel.media.fields.deinterlace import DeinterlacePlan, plan_deinterlacing
+from upreel.media.formats import PictureFormat
+from upreel.media.framing import LARGEST_OUTPUT, Viewing
+from upreel.media.hardware_codecs import codec_device, on_hardware
+from upreel.media.read import bars
+from upreel.media.read.location import locate
+from upreel.media.read.losses import Loss, accept
+from upreel.media.read.source import FileSource, Source
+from upreel.media.tracks.copier import Cut
+from upreel.media.tracks.track_source import TrackSource
+from upreel.media.write.encoding import Encoding
+from upreel.pipeline.chain import FilterChain, build_chain
+from upreel.pipeline.filters.base import VideoFormat
+from upreel.planning import chunks
+from upreel.planning.backends import BackendSelector
+from upreel.planning.delivery import (
+    ANY_FILE,
+    IN_MEMORY,
+    Delivery,
+    OutputKind,
+    OutputOptions,
+    deliver_in_memory,
+    plan_delivery,
+)
+from upreel.planning.layouts import fits_whole_frames, with_layout
+from upreel.planning.machines import Machines
+from upreel.planning.models import Models
+from upreel.planning.plan import Plan
+from upreel.planning.prediction import LayoutConstraints
 from upreel.settings import Settings
 
+log = logging.getLogger(__name__)
 
-class Models:
-    """The models that settings name, loaded once for any number of sources."""
 
-    def __init__(self, settings: Settings, machines: Machines | None = None) -> None:
-        self.settings, self.machines = settings, machines or Machines()
-        self._load = load = cache(load_model)
-        name = os.fspath(settings.model)
-        self.model = load("standard" if name == "auto" else name)
-        self.cleaner = load(os.fspath(settings.clean)) if settings.clean else None
-        if self.cleaner and (self.cleaner.facts.scale, self.cleaner.facts.window) != (1, 1):
-            raise Refused(
-                f"--clean {self.cleaner.name} must be an x1 model of single frames; name this one with --model"
-            )
-        if self.model.facts.window > 1 and settings.passes > 1:
-            raise Refused(f"{self.model.name} reads several frames, and can make only one pass")
-        choices = settings.engine, settings.precision, settings.device
-        self.backends, self._reasons = self.machines.call(candidates, FilterChain(self.model, self.cleaner), *choices)
+class Planner:
+    """Holds what many sources share. It alone reads the settings, and gives each step the values that it needs."""
 
-    @cached_property
-    def as_graphs(self) -> "Models":
-        """For a frame that is too large for the native engine."""
-        if self.settings.engine != "auto" or self.settings.precision == "int16":
-            raise Refused(
-                f"{self.model.name} sees the whole frame, which does not fit in memory on the native engine:"
-                " raise --max-memory, or leave out --engine and --precision"
-            )
-        return Models(replace(self.settings, engine="openvino"), self.machines)
-
-    @property
-    def notes(self) -> list[str]:
-        names = [model.name for model in (self.cleaner, self.model) if model and model.name in CATALOGUE]
-        credits = [f"{name} is used under {CATALOGUE[name].licence}, from {CATALOGUE[name].address}" for name in names]
-        return [*credits, *self._reasons]
-
-    def chain(self, source: PictureFormat, target: PictureFormat, enlargement: float) -> FilterChain:
-        settings, model, passes = self.settings, self.model, self.settings.passes
-        is_sd_to_uhd = not is_hd(*sorted((source.width, source.height), reverse=True)) and is_uhd(
-            target.width, target.height
+    def __init__(self, settings: Settings, machines: Machines | None = None, *, uses_model_scale: bool = False) -> None:
+        """With `uses_model_scale`, settings that give no size mean the model's own scale, and not 4K."""
+        self.machines = machines or Machines()
+        self.models = Models(os.fspath(settings.model), os.fspath(settings.clean or "") or None, settings.passes)
+        if uses_model_scale and settings.to is None and settings.scale is None:
+            settings = replace(settings, scale=self.models.model.facts.scale**settings.passes)
+        self.settings = settings
+        self.backends = BackendSelector(
+            self.models.all, settings.engine, settings.precision, settings.device, self.machines
         )
-        if settings.model == "auto" and is_sd_to_uhd and passes == 1:
-            model = self._load("restore")
-        elif passes == 1 and (variant := variant_for(model.name, enlargement)):
-            model = replace(self._load(variant), name=model.name)
-        own = primaries_of(source)
+        self.constraints = LayoutConstraints(
+            settings.workers, settings.tile_grid, settings.stages, settings.memory_bytes, settings.cluster_wait
+        )
+
+    def plan(self, source: Source, kind: OutputKind = ANY_FILE) -> Plan:
+        plan = self._draft(source, kind, self.backends)
+        if not fits_whole_frames(plan, self.constraints):
+            plan = self._draft(source, kind, self.backends.for_large_frames)
+        plan = with_layout(plan, source, self.constraints, self.machines)
+        _log_decisions(plan)
+        return plan
+
+    def _draft(self, source: Source, kind: OutputKind, backends: BackendSelector) -> Plan:
+        """All but the parallel layout."""
+        settings, notes = self.settings, self.models.credits
+        start = source.origin + settings.start_seconds
+        cut = Cut(start, None if settings.duration_seconds is None else start + settings.duration_seconds)
+        losses = self._losses_in_range(source)
+        if isinstance(source, FileSource) and source.timeline.is_invented:
+            notes.append(f"the source gives every frame the same time, so they are played at {source.rate} fps")
+        mode = "off" if kind == IN_MEMORY else settings.deinterlace
+        deinterlace = plan_deinterlacing(source, mode, settings.field_order)  # type: ignore[arg-type]
+        device, options = codec_device(backends.candidates[0].devices), self._output_options(source)
+        if kind == IN_MEMORY:
+            delivery = deliver_in_memory(source.first, options)
+        else:
+            accelerate = self._on_hardware if device else lambda encoding: encoding
+            delivery = plan_delivery(source, self._tracks(source), kind, options, deinterlace, cut, accelerate)
+        chain = self._chain(source, delivery, deinterlace)
+        notes += [*chain.notes, *delivery.notes]
+        if settings.crop == "auto":
+            notes.append("--crop auto took {}:{}:{}:{} (left, top, right, bottom)".format(*options.viewing.margins))
+        if settings.audio_from and source.info.other_bytes_a_second:
+            notes.append("the source's own tracks give way to those of --audio-from")
+        if delivery.mux and (tracks := delivery.mux.source):
+            accept(tracks.location.name, tracks.losses, salvage=settings.salvage)
+            notes += [f"{tracks.location.name} {loss.text}" for loss in tracks.losses]
+        parts, chunk_seconds, frames = self._chunks(source, cut, delivery)
+        choice = backends.select(chain, (delivery.framing.cropped(source.first)[0], delivery.encoding.format), source)
+        return Plan(
+            source=source.info,
+            deinterlace=deinterlace,
+            chain=chain,
+            backend=choice.backend,
+            fidelity=choice.fidelity,
+            delivery=delivery,
+            chunks=parts,
+            chunk_seconds=chunk_seconds,
+            frames=frames,
+            losses=losses,
+            notes=(*notes, *choice.notes),
+            reuses_frames=not settings.no_reuse,
+            hardware=self.machines.hardware(choice.backend),
+            codec_device=device,
+        )
+
+    def _losses_in_range(self, source: Source) -> tuple[Loss, ...]:
+        start, length = float(self.settings.start_seconds), float(self.settings.duration_seconds or math.inf)
+        losses = tuple(loss for loss in source.losses if loss.start < start + length and loss.stop >= start)
+        accept(source.name, losses, salvage=self.settings.salvage)
+        return losses
+
+    def _tracks(self, source: Source) -> TrackSource | None:
+        if self.settings.audio_from:
+            return TrackSource.at(locate(os.fspath(self.settings.audio_from), self.settings.sequence_rate))
+        return TrackSource.of(source) if isinstance(source, FileSource) else None
+
+    def _on_hardware(self, encoding: Encoding) -> Encoding:
+        """The join opens the encoder too, so it has to open both here and on the workers."""
+        return encoding if on_hardware(encoding) == encoding else self.machines.call(on_hardware, encoding)
+
+    def _output_options(self, source: Source) -> OutputOptions:
+        settings = self.settings
+        quality = {"crf": settings.crf, "bitrate": settings.bits_a_second, "preset": settings.preset}
+        return OutputOptions(
+            box=settings.box,
+            scale=settings.scale,
+            viewing=self._viewing(source),
+            codec=settings.codec,
+            pixel_format=settings.pix_fmt,
+            colorspace=settings.colorspace,
+            legalize=settings.legalize,
+            rate=settings.output_rate,
+            quality={
+                name: f"{value:g}" if isinstance(value, float) else str(value)
+                for name, value in quality.items()
+                if value is not None
+            },
+            encoder_options=settings.encoder_options,
+        )
+
+    def _viewing(self, source: Source) -> Viewing:
+        settings, margins = self.settings, self.settings.margins
+        height, width = size = source.first.shown_format.plane_sizes[0]
+        if settings.crop == "auto":
+            if not isinstance(source, FileSource):
+                raise Refused("--crop auto looks at the whole title, which a stream does not allow: give L:T:R:B")
+            margins = bars.find_bars(source.spread(bars.SAMPLES), size)
+        if margins[0] + margins[2] >= width or margins[1] + margins[3] >= height:
+            raise Refused(f"--crop {settings.crop} leaves nothing of {width}x{height}")
+        return Viewing(settings.fit, margins, size, settings.display_aspect)
+
+    def _chain(self, source: Source, delivery: Delivery, deinterlace: DeinterlacePlan) -> FilterChain:
+        settings, given, target = self.settings, source.first.shown_format, delivery.encoding.format
+        own = primaries_of(given)
         wanted = COLORSPACES[settings.colorspace].primaries if settings.colorspace else own
-        scale = model.facts.scale
-        if (largest := max(source.width, source.height) * scale**passes) > 2 * LARGEST_OUTPUT:
-            raise Refused(f"{passes} passes of {self.model.name} would reach {largest} px a side: use fewer --passes")
-        return FilterChain(
-            model,
-            self.cleaner,
-            passes,
-            settings.strength,
-            not settings.no_color_lock,
-            None,
-            None if own == wanted else (own, wanted),
-            settings.legalize,
+        chain = build_chain(
+            self.models.upscaler_for(given, target, delivery.framing.enlargement(source.first)),
+            self.models.cleaner,
+            deinterlace=deinterlace,
+            constant_rate=delivery.constant_rate,
+            primaries=None if own == wanted else (own, wanted),
+            passes=settings.passes,
+            locks_colour=not settings.no_color_lock,
+            strength=settings.strength,
+            legalizes=settings.legalize,
         )
+        formats = chain.formats(VideoFormat(given, source.rate), target)
+        if (largest := max(max(each.width, each.height) for each, _ in formats)) > 2 * LARGEST_OUTPUT:
+            name = self.models.model.name
+            raise Refused(f"{settings.passes} passes of {name} would reach {largest} px a side: use fewer --passes")
+        return chain
 
-    def choice(self, chain: FilterChain, formats: Formats, samples: Callable[[], Iterable[Picture]]) -> Choice:
-        """`formats` are the source's and the target's. `samples` is called only if there is something to measure."""
-        only, *others = self.backends
-        is_exact = only.precision == "fp32" or not chain.float_models
-        if is_exact and not others and only.engine != "triton":
-            return Choice(only, None, [])
-        return self.machines.call(choose, self.backends, Gate(chain, crops_of(samples())), *formats)
+    def _chunks(
+        self, source: Source, cut: Cut, delivery: Delivery
+    ) -> tuple[tuple[chunks.Chunk, ...], float, int | None]:
+        """The chunks, their usual length in seconds, and how many frames they hold."""
+        settings, (start, stop) = self.settings, cut.in_ticks(source.clock)
+        start = start if settings.start else -math.inf
+        if delivery.is_single_still or not isinstance(source, FileSource):
+            if isinstance(source, FileSource):
+                chunks.frames_between(source, start, stop)
+            seconds = settings.chunk_seconds or chunks.USUAL_CHUNK_SECONDS
+            return (chunks.Chunk(0, start, stop),), seconds, 1 if delivery.is_single_still else None
+        length = len(chunks.frames_between(source, start, stop)) / source.rate
+        usual = chunks.usual_chunk_seconds(float(length), settings.workers, is_cluster=bool(settings.cluster))
+        seconds, rate = settings.chunk_seconds or usual, delivery.constant_rate
+        frames = rate.frames_before(stop) if rate else max(1, round(length * delivery.encoding.rate))
+        return chunks.cut_into_chunks(source, start, stop, seconds), seconds, frames
+
+
+def _log_decisions(plan: Plan) -> None:
+    (given, target), encoding, backend = plan.formats, plan.delivery.encoding, plan.backend
+    log.info("source: %s, %s %dx%d %s at %s fps", plan.source.name, plan.source.codec, *_shape(given), plan.source.rate)
+    for each, made in zip(plan.chain.filters, plan.chain.formats(VideoFormat(given, plan.source.rate), target)):
+        log.info("filter: %s, giving %dx%d %s at %s fps", each.name, *_shape(made.picture), made.rate)
+    log.info("engine: %s in %s on %s", backend.engine, backend.precision, ", ".join(backend.devices))
+    log.info("output: %s in %s, by %s %s", encoding.codec, plan.delivery.suffix, encoding.encoder, encoding.options)
+    log.info("layout: %s, for %d chunks on %d cores", plan.layout, len(plan.chunks), plan.layout.cores)
+
+
+def _shape(picture: PictureFormat) -> tuple[int, int, str]:
+    return picture.width, picture.height, picture.pixel_format

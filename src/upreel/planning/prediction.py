@@ -130,38 +130,40 @@ class LayoutConstraints:
     workers: int | None
     tiles: tuple[int, int] | None
     stages: int | None
-    most_workers: int
+    memory_bytes: int | None = None
+    cluster_wait: float | None = None
+    most_workers: int = 1
     may_split: bool = True
 
 
-def layouts(wishes: LayoutConstraints, hardware: Hardware, *, on_gpu: bool) -> list[Layout]:
+def layouts(constraints: LayoutConstraints, hardware: Hardware, *, on_gpu: bool) -> list[Layout]:
     """Simplest first."""
     if hardware.is_cluster:
-        return list(dict.fromkeys(_on_a_cluster(wishes, hardware, on_gpu)))
+        return list(dict.fromkeys(_on_a_cluster(constraints, hardware, on_gpu)))
     cores = hardware.nodes[0].cores
-    counts = [wishes.workers] if wishes.workers else range(1, max(cores // CORES_A_WORKER, hardware.gpus, 1) + 1)
-    counts = list(dict.fromkeys(min(count, wishes.most_workers) for count in counts))
-    return [Layout(count, wishes.tiles or (1, 1), wishes.stages or 1, cores=cores) for count in counts]
+    counts = [constraints.workers] if constraints.workers else range(1, max(cores // CORES_A_WORKER, hardware.gpus, 1) + 1)
+    counts = list(dict.fromkeys(min(count, constraints.most_workers) for count in counts))
+    return [Layout(count, constraints.tiles or (1, 1), constraints.stages or 1, cores=cores) for count in counts]
 
 
-def _on_a_cluster(wishes: LayoutConstraints, hardware: Hardware, on_gpu: bool) -> Iterator[Layout]:
+def _on_a_cluster(constraints: LayoutConstraints, hardware: Hardware, on_gpu: bool) -> Iterator[Layout]:
     most, devices = hardware.most_cores(on_gpu=on_gpu), max(hardware.places(1, on_gpu=on_gpu), 1)
-    is_free = wishes.may_split and not (wishes.workers or wishes.tiles or wishes.stages)
-    for stages in SPLITS[:3] if is_free else [wishes.stages or 1]:
-        room = max(devices // (stages * (wishes.workers or 1)), 1)
-        for lanes in SPLITS if is_free else [min(prod(wishes.tiles or (1,)), room)]:
+    is_free = constraints.may_split and not (constraints.workers or constraints.tiles or constraints.stages)
+    for stages in SPLITS[:3] if is_free else [constraints.stages or 1]:
+        room = max(devices // (stages * (constraints.workers or 1)), 1)
+        for lanes in SPLITS if is_free else [min(prod(constraints.tiles or (1,)), room)]:
             if is_free and lanes * stages > devices:
                 continue
-            wanted = lanes * stages * min(wishes.workers or 1, wishes.most_workers)
+            wanted = lanes * stages * min(constraints.workers or 1, constraints.most_workers)
             sizes = [most] if on_gpu else [min(most, CORES_A_WORKER), *range(most, 0, -1)]
             sizes = [size for size in sizes if hardware.places(size, on_gpu=on_gpu) >= wanted] or [
                 most if on_gpu else 1
             ]
             for cores in (
-                [max(sizes)] if wishes.workers else [sizes[0], *(size for size in sizes if size in (*SPLITS, most))]
+                [max(sizes)] if constraints.workers else [sizes[0], *(size for size in sizes if size in (*SPLITS, most))]
             ):
-                workers = wishes.workers or max(hardware.places(cores, on_gpu=on_gpu) // (lanes * stages), 1)
-                yield Layout(min(workers, wishes.most_workers), wishes.tiles or (1, lanes), stages, lanes, cores)
+                workers = constraints.workers or max(hardware.places(cores, on_gpu=on_gpu) // (lanes * stages), 1)
+                yield Layout(min(workers, constraints.most_workers), constraints.tiles or (1, lanes), stages, lanes, cores)
 
 
 def check_fits(layout: Layout, hardware: Hardware, *, on_gpu: bool) -> None:

@@ -16,7 +16,9 @@ from upreel.cluster.connection import connected, machines_for
 from upreel.errors import as_upreel_error
 from upreel.files import is_url
 from upreel.jobs.destination import Destination
-from upreel.jobs.job import Milestones, translate_errors, run_job
+from upreel.jobs.job import Milestones
+from upreel.media.errors import translate_errors
+from upreel.jobs.job import run_job
 from upreel.planning.layouts import make_plan
 from upreel.planning.machines import Machines
 from upreel.jobs.naming import make_folder, single_output

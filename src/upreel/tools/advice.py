@@ -7,7 +7,8 @@ from upreel.errors import Refused
 from upreel.planning.costs import measure_costs, work_of
 from upreel.planning.layouts import candidates_for, frame_bytes
 from upreel.planning.machines import Machines
-from upreel.planning.plan import LEAST_CHUNK_SECONDS, Plan
+from upreel.planning.chunks import LEAST_CHUNK_SECONDS
+from upreel.planning.plan import Plan
 from upreel.planning import memory
 from upreel.planning.gpu_specs import GPUS, HOST_LINK, layer_seconds_on
 from upreel.pipeline.layout import Hardware, Node

@@ -10,7 +10,7 @@ from pathlib import Path
 from upreel.errors import UpreelError
 from upreel.files import is_local
 from upreel.planning.costs import measure_costs, work_of
-from upreel.jobs.job import translate_errors
+from upreel.media.errors import translate_errors
 from upreel.planning.layouts import make_plan
 from upreel.media.read.inputs import open_source
 from upreel.planning.planner import Models

@@ -10,14 +10,14 @@ from upreel.planning.layouts import make_plan
 from upreel.media.read.inputs import open_source
 from upreel.planning.planner import Models
 from upreel.media.read.source import FileSource
-from upreel.media.tracks.mapping import describe
+from upreel.media.tracks.streams import describe
 from upreel.models.loading import load_model
 from upreel.settings import Settings
 
 
 def inspect_model(reference: str) -> dict[str, Any]:
     model = load_model(reference)
-    backends, _ = candidates(FilterChain(model), "auto", "auto", "auto")
+    backends, _ = candidates([model], "auto", "auto", "auto")
     facts = asdict(model.facts)
     del facts["has_frame_axis"]
     return {

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from upreel.engines.backend import Backend
+from upreel.engines.backend import Backend, BUILT_IN_ON_CPU
 from upreel.pipeline.crops import busiest
 from upreel.engines.devices import usable_cores
 from upreel.pipeline.frame_upscaler import FrameUpscaler
@@ -20,7 +20,7 @@ from upreel.errors import Refused
 from upreel.files import atomic_write
 from upreel.tools.advice import Estimate, estimate
 from upreel.jobs.destination import Destination
-from upreel.jobs.job import translate_errors
+from upreel.media.errors import translate_errors
 from upreel.planning.layouts import make_plan
 from upreel.planning.machines import Machines
 from upreel.planning.plan import Plan
@@ -94,7 +94,7 @@ def _panels(plans: Sequence[Plan], pictures: Sequence[Picture], span: range) -> 
     target = PictureFormat(width, height, "rgb", 8, Colour(RGB, True))
     framing = Framing(width, height, (1, 1), True, Viewing(aspect=Fraction(width, height)))
     versions = [
-        (plans[0].chain.plain, Backend("native", "int8")),
+        (plans[0].chain.plain, BUILT_IN_ON_CPU),
         *((plan.chain, plan.backend) for plan in plans),
     ]
     panels = []

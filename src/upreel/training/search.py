@@ -12,7 +12,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from upreel.engines.backend import candidates
-from upreel.pipeline.chain import FilterChain
+from upreel.pipeline.chain import FilterChain, build_chain
 from upreel.engines.devices import usable_cores
 from upreel.pipeline.throughput import frames_a_second
 from upreel.errors import Refused
@@ -92,8 +92,8 @@ class Search:
         source, target = (
             PictureFormat(width * by, height * by, "yuv", 8, Colour(), (2, 2)).sited("left") for by in (1, recipe.scale)
         )
-        backend = candidates(FilterChain(model), "auto", "auto", self.device)[0][0]
-        return frames_a_second(FilterChain(model), backend, (source, target), usable_cores(), TIMING_SECONDS)
+        backend = candidates([model], "auto", "auto", self.device)[0][0]
+        return frames_a_second(build_chain(model), backend, (source, target), usable_cores(), TIMING_SECONDS)
 
     def _deepest(self, recipe: Recipe) -> tuple[Recipe, float]:
         """The recipe at the greatest depth that reaches the target speed, or else at depth 0, and its fps."""

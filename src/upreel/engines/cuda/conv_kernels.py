@@ -7,11 +7,11 @@ for a pixel is contiguous, so the product runs over those runs, `CHUNK` terms at
 import triton
 import triton.language as tl
 
-from upreel.engines import tensors as parts
+from upreel.engines import tensors
 from upreel.engines.cuda.plane_kernels import Pointer, Value, place, rounded, to_levels, unit_to_levels
 from upreel.models import int8
 
-BYTE_OFFSET, MIN_RESIDUAL = tl.constexpr(parts.BYTE_OFFSET), tl.constexpr(int8.MIN_RESIDUAL)
+BYTE_OFFSET, MIN_RESIDUAL = tl.constexpr(tensors.BYTE_OFFSET), tl.constexpr(int8.MIN_RESIDUAL)
 LARGEST_FLOAT = tl.constexpr(3.4e38)
 OPERATORS = ("sum", "input", "constant", "add", "sub", "mul", "max", "min", "leak", "sigmoid")  # by code
 

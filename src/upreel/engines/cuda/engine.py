@@ -12,7 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from upreel.engines.base import Engine, view
+from upreel.engines.base import Engine
+from upreel.engines.base import Plane
+from upreel.engines.base import Submission
+from upreel.engines.base import is_on_host
+from upreel.engines.base import view
 from upreel.engines.tensors import HEADROOM, dtype_of, lifetimes, peak_bytes, regions_of, shape_of
 from upreel.engines.finite import NotFinite
 from upreel.errors import UpreelError
@@ -170,11 +174,11 @@ class DeviceEngine(Engine):
                 target.copy_(source, non_blocking=True)
             downloaded.record(download)
 
-    def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
+    def submit(self, inputs: Sequence[Plane], outputs: Sequence[Plane], tile: Area = WHOLE) -> Submission:
         with _LOCK:
             slot = self._idle[tile].pop() if self._idle[tile] else self._fitting(lambda: self._new_slot(tile))
         tensors = [*inputs, *outputs]
-        ends = [each if isinstance(each, Tensor) and self.is_cuda else host for each, host in zip(tensors, slot.host)]
+        ends = [host if is_on_host(each) else each for each, host in zip(tensors, slot.host)]
         ends += slot.host[len(tensors) :]
         for end, tensor in zip(ends, inputs):
             _copy(end, tensor)
@@ -183,9 +187,12 @@ class DeviceEngine(Engine):
                 self._enqueue(slot, ends)
             else:
                 self._fitting(lambda: self._compute(slot.device, tile))
+        return Submission(lambda: self._collect(slot, ends[len(inputs) :], outputs, tile))
+
+    def _collect(self, slot: _Slot, ends: Sequence[Tensor], outputs: Sequence[Plane], tile: Area) -> None:
         if self.is_cuda:
             slot.events[-1].synchronize()
-        for layer, end, tensor in zip(self.program.outputs, ends[len(inputs) :], outputs):
+        for layer, end, tensor in zip(self.program.outputs, ends, outputs):
             if end is not tensor:
                 _copy(view(tensor, tile.of(layer)), view(end, tile.of(layer)))
         failed = [name for index, name in enumerate(self._model_names) if slot.host[-1].numpy()[index]]

@@ -10,7 +10,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from upreel.engines.base import Engine, view
+from upreel.engines.base import BlockingEngine
+from upreel.engines.base import view
 from upreel.engines.finite import add_nan_probes
 from upreel.models.layers import Graph
 from upreel.models.program import WHOLE, Area, Program, Region, read_region
@@ -19,7 +20,7 @@ from upreel.models.program import WHOLE, Area, Program, Region, read_region
 Network = Callable[[NDArray[np.float32]], Sequence[NDArray[np.float32]]]
 
 
-class GraphEngine(Engine):
+class GraphEngine(BlockingEngine):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         graph = program.layers[0]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.engines.base import Engine
+from upreel.engines.base import BlockingEngine
 from upreel.engines.finite import NotFinite
 from upreel.engines.native.isa import Isa, host_isa
 from upreel.engines.native.kernel import HEADER, aligned_zeros, compiled, compiled_runner
@@ -36,7 +36,7 @@ class _Workspace(NamedTuple):
         return sum(array.nbytes for array in (self.calls, *self.tables, *self.held))
 
 
-class NativeEngine(Engine):
+class NativeEngine(BlockingEngine):
     """Planes are `[y, x]`; other tensors are `[y, group, x, depth]`. `precision` is that of float convolutions."""
 
     def __init__(self, program: Program, precision: str = "fp32", isa: Isa | None = None) -> None:

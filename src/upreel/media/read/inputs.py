@@ -4,32 +4,35 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from fractions import Fraction
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from upreel.errors import Refused
 from upreel.files import file_identity, is_url, remove_folder
-from upreel.jobs.destination import STANDARD_STREAM
 from upreel.media.read.location import file_location, locate
 from upreel.media.read.source import FileSource, PipeSource, Source
-from upreel.settings import Settings
 
+STANDARD_STREAM = "-"
 COPY_PREFIX = "upreel-pipe-"
 
 
-def input_identities(text: str, settings: Settings) -> list[object]:
-    """The `file_identity` of each file that a job reads."""
-    names = [name for name in (text, settings.audio_from) if name and name != STANDARD_STREAM]
-    paths = [path for name in names for path in locate(os.fspath(name), settings.sequence_rate).files()]
-    redirected = [os.fstat(sys.stdin.fileno())] if text == STANDARD_STREAM else []
+Name = str | os.PathLike[str]
+
+
+def input_identities(names: Sequence[Name | None], sequence_rate: Fraction) -> list[object]:
+    """The `file_identity` of each file that some inputs stand for."""
+    located = (locate(os.fspath(name), sequence_rate) for name in names if name and name != STANDARD_STREAM)
+    paths = [path for location in located for path in location.files()]
+    redirected = [os.fstat(sys.stdin.fileno())] if STANDARD_STREAM in names else []
     return [*map(file_identity, paths), *((stat.st_dev, stat.st_ino) for stat in redirected)]
 
 
 @contextmanager
-def open_source(text: str, settings: Settings) -> Iterator[Source]:
+def open_source(text: str, sequence_rate: Fraction = Fraction(24), work_dir: Name | None = None) -> Iterator[Source]:
     """Y4M is read from a pipe as it comes. Anything else in a pipe may have more tracks, and is saved first."""
     path = Path(text)
     try:
@@ -39,7 +42,7 @@ def open_source(text: str, settings: Settings) -> Iterator[Source]:
     except OSError as error:
         raise Refused(f"cannot read {text}: {error.strerror}") from None
     if not is_pipe:
-        yield FileSource(locate(text, settings.sequence_rate))
+        yield FileSource(locate(text, sequence_rate))
         return
     with ExitStack() as stack:
         name = "standard input" if text == STANDARD_STREAM else text
@@ -50,8 +53,7 @@ def open_source(text: str, settings: Settings) -> Iterator[Source]:
         if pipe.peek(4).startswith(b"YUV4"):
             yield PipeSource(pipe, name)
             return
-        has_local_work_dir = settings.work_dir and not is_url(str(settings.work_dir))
-        folder = Path(settings.work_dir or "") if has_local_work_dir else Path(tempfile.gettempdir())
+        folder = Path(work_dir if work_dir and not is_url(str(work_dir)) else tempfile.gettempdir())
         saved = stack.enter_context(_folder_for_a_copy(folder)) / "input"
         with pipe, saved.open("wb") as file:
             shutil.copyfileobj(pipe, file)

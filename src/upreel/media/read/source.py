@@ -1,11 +1,13 @@
 """A video to read pictures from: a scanned file, which can be read from any time, or a pipe, which is read once."""
 
+import logging
 import secrets
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from copy import copy
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from itertools import chain, islice
@@ -35,6 +37,22 @@ LARGEST_SKIP_BYTES = 32
 IPT_MATRIX = 15
 TEXT_AS_PICTURES = ("ansi", "bintext", "idf", "xbin")
 
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SourceInfo:
+    """What a plan keeps of a source, with nothing open in it. `Source` describes the fields."""
+
+    name: str
+    codec: str
+    clock: int
+    rate: Fraction
+    first: Picture
+    fingerprint: str
+    is_live: bool
+    other_bytes_a_second: float  # of its audio and other tracks
+
 
 class Source(ABC):
     """Times are in ticks of `clock`, as the source counts them."""
@@ -57,6 +75,10 @@ class Source(ABC):
     accelerator: HWAccel | None = None
     origin: Fraction = Fraction(0)  # the time, in seconds, at which the earliest track starts
     first_time: int = 0  # of the first picture
+
+    @property
+    def info(self) -> SourceInfo:
+        return SourceInfo(self.name, self.codec, self.clock, self.rate, self.first, self.fingerprint, self.is_live, 0)
 
     def _describe(self, stream: av.VideoStream, packets: Iterator[av.Packet | None]) -> Iterator[Picture]:
         """Learn from the first frame, and return the pictures from it on."""
@@ -143,6 +165,16 @@ class FileSource(Source):
         )
         if self._has_side_alpha:
             self.first = next(self.pictures())
+
+    @property
+    def info(self) -> SourceInfo:
+        return replace(super().info, other_bytes_a_second=float(self.scan.other_bytes * self.rate / len(self.scan.packets)))
+
+    def read_through(self, location: Location, accelerator: HWAccel | None = None) -> "FileSource":
+        """The same scanned file, reached another way or decoded by hardware."""
+        other = copy(self)
+        other.location, other.accelerator = location, accelerator
+        return other
 
     @cached_property
     def keyframes(self) -> np.ndarray:
@@ -245,6 +277,7 @@ class FileSource(Source):
                     return
                 if read:
                     break
+                log.info("a seek in %s missed packet %d, so it is read from its start", self.name, first)
         raise UpreelError(f"{self.name} ended early: it changed while it was being read, or its connection dropped")
 
     def _numbered(
@@ -271,15 +304,20 @@ class OnePassSource(Source):
     _head: list[Picture]
     _rest: Iterator[Picture]
 
-    def __getstate__(self) -> dict:
-        """A worker is told what the source is, and handed its pictures apart."""
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
-
     def pictures(self, start: int | None = None, margin: int = 0) -> Iterator[Picture]:
         return chain(self._head, self._rest)
 
     def sample_runs(self) -> Iterator[list[Picture]]:
         yield self._head
+
+
+class MemorySource(OnePassSource):
+    """Stands for the caller's own frames, of which the plan sees the first."""
+
+    def __init__(self, first: Picture) -> None:
+        self.name = self.codec = self.container_format = self.fingerprint = "frames"
+        self.clock, self.rate, self.traits, self.side_data = 25, Fraction(25), Traits(), {}
+        self.first, self._head, self._rest = first, [first], iter(())
 
 
 class PipeSource(OnePassSource):

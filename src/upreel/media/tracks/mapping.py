@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Literal
 import av
 from av.stream import Disposition, Stream
 
-if TYPE_CHECKING:
-    from upreel.media.tracks.track_source import TrackSource
+from upreel.media.tracks.streams import codec_name
+from upreel.media.tracks.streams import describe
+from upreel.media.tracks.streams import is_cover
+from upreel.media.tracks.track_source import TrackSource
 
 MUXERS = {
     ".mp4": "mp4",
@@ -38,27 +40,6 @@ class TrackMapping:
     unheld: list[str]  # what this container cannot hold, and another could
     notes: list[str]
     is_usual: bool  # nothing is converted, and ordinary players read all of it
-
-
-def codec_name(stream: Stream) -> str:
-    return (
-        stream.codec_context.codec.canonical_name
-        if stream.codec_context
-        else getattr(stream, "name", None) or "unknown"
-    )
-
-
-def is_cover(stream: Stream) -> bool:
-    return bool(stream.disposition & Disposition.attached_pic)
-
-
-def describe(stream: Stream) -> str:
-    if stream.type == "attachment":
-        return f"the attachment {stream.name}"
-    kind = (
-        "cover art" if is_cover(stream) else {"audio": "sound", "subtitle": "subtitles"}.get(stream.type, stream.type)
-    )
-    return f"track {stream.index} ({kind}, {codec_name(stream)})"
 
 
 def map_tracks(source: "Companion", muxer: str | None) -> TrackMapping:

@@ -8,7 +8,7 @@ from upreel.media.read.location import Location
 from upreel.media.read.losses import Loss, audio_losses
 from upreel.media.read.scan import Scan, scan
 from upreel.media.read.source import FileSource
-from upreel.media.tracks.mapping import is_cover
+from upreel.media.tracks.streams import is_cover
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class TrackSource:
     rate: Fraction | None = None
     formats: tuple[str, str] | None = None  # its picture's codec, and its container
     picture_end: Fraction | None = None
+    is_separate: bool = False  # from the picture's own file
 
     @property
     def losses(self) -> list[Loss]:
@@ -41,9 +42,9 @@ class TrackSource:
     def at(cls, location: Location) -> "Companion":
         with location.open() as container:
             if any(not is_cover(stream) for stream in container.streams.video):
-                return cls.of(FileSource(location))
+                return replace(cls.of(FileSource(location)), is_separate=True)
             if not container.streams.audio:
                 raise Refused(f"--audio-from {location.name} has no sound")
             sound = container.streams.audio[0]
             index, start = sound.index, (sound.start_time or 0) * (sound.time_base or Fraction(0))
-        return cls(location, scan(location, index), None, start, start)
+        return cls(location, scan(location, index), None, start, start, is_separate=True)

@@ -15,7 +15,7 @@ from upreel.media.write.embedding import with_captions, with_profile
 from upreel.media.formats import PictureFormat
 from upreel.media.frames import tag
 from upreel.media.write.hdr import StaticHdr
-from upreel.settings import quantity
+from upreel.units import quantity
 
 os.environ.setdefault("SVT_LOG", "1")  # errors only; SVT-AV1 prints to standard error by itself
 PRESETS = ("ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow", "placebo")

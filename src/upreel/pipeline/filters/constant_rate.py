@@ -1,4 +1,4 @@
-"""Gives pictures one constant frame rate, by dropping and repeating them."""
+"""The filter that gives pictures one constant frame rate, by dropping and repeating them."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -6,20 +6,30 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import chain, groupby, pairwise
 
+from upreel.media.formats import PictureFormat
 from upreel.media.picture import Picture
+from upreel.media.read.source import Source
+from upreel.pipeline.filters.base import FrameFilter, VideoFormat
 
 
 @dataclass(frozen=True)
-class ConstantRate:
+class ConstantRate(FrameFilter):
     """Output frame `n` is shown `n / rate` seconds after `origin`. Times are in ticks of the source's `clock`.
 
     A picture goes to the frame nearest to its own time, so where reading starts changes nothing.
     """
 
+    name = "constant rate"
     rate: Fraction
     clock: int
     origin: int
     frames: int | None  # unknown for a pipe
+
+    def output(self, given: VideoFormat, target: PictureFormat) -> VideoFormat:
+        return given._replace(rate=self.rate)
+
+    def lead(self, frames: int) -> int:
+        return self.time_of(frames + 1) - self.origin
 
     def time_of(self, frame: int) -> int:
         return self.origin + round(frame * self.clock / self.rate)
@@ -39,7 +49,7 @@ class ConstantRate:
     def times_in(self, start: float, stop: float) -> list[int]:
         return [self.time_of(frame) for frame in range(self.frames_before(start), self.frames_before(stop))]
 
-    def apply(self, pictures: Iterable[Picture], start: float) -> Iterator[Picture]:
+    def apply(self, pictures: Iterable[Picture], source: Source, start: float) -> Iterator[Picture]:
         """Fills every frame from time `start` on. Earlier pictures give frames too, as context."""
         final = math.inf if self.frames is None else self.frames - 1
         by_frame = groupby(pictures, lambda picture: int(min(self.frame_at(picture.time), final)))

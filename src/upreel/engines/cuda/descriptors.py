@@ -1,0 +1,46 @@
+"""The CUDA engines' entries in the registry. PyTorch is an extra, so it is imported only once it is needed."""
+
+from collections.abc import Sequence
+
+from upreel.engines.base import Engine
+from upreel.engines.calibration import quantised
+from upreel.engines.cuda.tunings import tunings_for
+from upreel.engines.descriptor import BuildOptions, EngineDescriptor
+from upreel.errors import Refused, import_extra
+from upreel.models.model import Model
+from upreel.models.program import Program
+
+
+class Torch(EngineDescriptor):
+    auto_on_gpu = True
+
+    def precisions(self, float_models: Sequence[Model], *, on_gpu: bool) -> list[str]:
+        torch = import_extra("torch", "cuda", "A GPU" if on_gpu else "The torch engine")
+        if on_gpu and not torch.cuda.is_available():
+            raise Refused(f"PyTorch {torch.__version__} cannot use this GPU: install a build for its driver's CUDA")
+        if not float_models:
+            return ["int8"]
+        return ["fp16", "fp32"] if on_gpu else ["fp32"]
+
+    def build(self, program: Program, options: BuildOptions) -> Engine:
+        from upreel.engines.cuda.torch_engine import TorchEngine
+
+        return TorchEngine(program, options.precision, options.device)
+
+
+class Triton(Torch):
+    checked_against = "torch"
+
+    def precisions(self, float_models: Sequence[Model], *, on_gpu: bool) -> list[str]:
+        super().precisions(float_models, on_gpu=on_gpu)
+        if import_extra("triton", "cuda", "The triton engine").knobs.runtime.interpret == on_gpu:
+            raise Refused("the triton engine runs on a GPU, or with TRITON_INTERPRET=1, on a CPU")
+        return ["int8", "fp16", "fp32"] if float_models else ["int8"]
+
+    def tunings(self, float_models: Sequence[Model], *, on_gpu: bool) -> list[int]:
+        return tunings_for(has_integer_network=not float_models) if on_gpu else [0]
+
+    def build(self, program: Program, options: BuildOptions) -> Engine:
+        from upreel.engines.cuda.triton_engine import TritonEngine
+
+        return TritonEngine(quantised(program, options.steps), options.precision, options.device, options.tuning)

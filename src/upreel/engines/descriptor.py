@@ -1,0 +1,66 @@
+"""What an engine tells the rest of Upreel about itself. Nothing else may depend on which engine is in use."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from upreel.engines.base import Engine
+from upreel.engines.calibration import Steps
+from upreel.errors import Refused
+from upreel.models.layers import Layer, UpscalingLayer
+from upreel.models.model import Model
+from upreel.models.program import Program
+
+
+class BuildOptions(NamedTuple):
+    precision: str
+    device: str
+    tuning: int
+    steps: Steps  # of int8 for a float model
+    threads: int
+    frames_at_once: int
+
+
+class EngineDescriptor(ABC):
+    auto_on_gpu = False  # whether `auto` tries it on GPUs; otherwise it tries it on the CPU
+    runs_layers = True  # False if it hands a float model's whole graph to another runtime
+    runs_whole_frame_layers = False  # such as a mean over the frame
+    streams_rows = False  # it keeps a few rows of each tensor, and shares the CPU well with other work
+    has_own_threads = False  # it shares one frame among the cores by itself
+    checked_against: str | None = None  # another engine that must give the same result before this one is used
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abstractmethod
+    def precisions(self, float_models: Sequence[Model], *, on_gpu: bool) -> list[str]:
+        """Those that it offers here, fastest first. Raises `Refused`, with the reason, if it cannot be used."""
+
+    @abstractmethod
+    def build(self, program: Program, options: BuildOptions) -> Engine: ...
+
+    def tunings(self, float_models: Sequence[Model], *, on_gpu: bool) -> list[int]:
+        """The variants of its kernels that are worth racing."""
+        return [0]
+
+    def block_of(self, layer: Layer) -> int:
+        """The side of the squares that a layer is computed in, or a multiple of it."""
+        return layer.scale if isinstance(layer, UpscalingLayer) else 1
+
+    def layer_seconds(self, program: Program, precision: str) -> list[float] | None:
+        """Each layer's time for a frame, if it can time them better than by running each as a stage."""
+        return None
+
+    def tensor_layout(self) -> str:
+        """Stages can exchange tensors only between machines on which this is the same."""
+        return ""
+
+    def check_models(self, float_models: Sequence[Model]) -> None:
+        if not (self.runs_layers or float_models):
+            raise Refused(f"the {self.name} engine runs float models only, which `upreel models export` can write")
+        for model in float_models if self.runs_layers else ():
+            obstacle = model.lowering_obstacle
+            if not obstacle and model.needs_whole_frame and not self.runs_whole_frame_layers:
+                obstacle = "a mean of the whole frame"
+            if obstacle:
+                raise Refused(f"the {self.name} engine cannot run {model.name}, which has {obstacle}")

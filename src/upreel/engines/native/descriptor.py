@@ -1,0 +1,46 @@
+"""The native engine's entry in the registry."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from upreel.engines.base import Engine
+from upreel.engines.combined import Banded, Spread, Staged
+from upreel.engines.descriptor import BuildOptions, EngineDescriptor
+from upreel.engines.native.engine import NativeEngine
+from upreel.engines.native.isa import host_isa
+from upreel.engines.timing import sample_band
+from upreel.errors import Refused
+from upreel.models.layers import Conv, Layer
+from upreel.models.model import Model
+from upreel.models.program import Program
+
+WINOGRAD_SIDE = 4
+
+
+class Native(EngineDescriptor):
+    runs_whole_frame_layers = streams_rows = True
+
+    def precisions(self, float_models: Sequence[Model], *, on_gpu: bool) -> list[str]:
+        if on_gpu or (float_models and not host_isa().runs_floats):
+            raise Refused("the native engine runs on a CPU, and needs AVX2 for a float model")
+        return ["int16", "fp32"] if float_models else ["int8"]
+
+    def build(self, program: Program, options: BuildOptions) -> Engine:
+        if len(program.phases) == 1:
+            return NativeEngine(program, options.precision)
+        # Whole frames of features lie between phases, so all threads work on one frame at a time.
+        pool = ThreadPoolExecutor(options.threads, "band")
+        engines = [Banded(NativeEngine(phase, options.precision), options.threads, pool) for phase in program.phases]
+        return Spread([Staged(program, engines, self.block_of, keeps_links=True)], 1)
+
+    def block_of(self, layer: Layer) -> int:
+        return WINOGRAD_SIDE if isinstance(layer, Conv) else super().block_of(layer)
+
+    def layer_seconds(self, program: Program, precision: str) -> list[float]:
+        seconds: dict[Layer, float] = {}
+        for phase in program.phases:
+            seconds |= NativeEngine(phase, precision).layer_seconds(sample_band(phase))
+        return [seconds.get(layer, 0) for layer in program.layers]
+
+    def tensor_layout(self) -> str:
+        return f"{host_isa().lanes} {host_isa().dot == 'sdot'}"

@@ -1,0 +1,23 @@
+"""Every engine. To add one, write a folder with an `EngineDescriptor`, and name it here."""
+
+import pkgutil
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from upreel.engines.descriptor import EngineDescriptor
+
+# In the order that `auto` tries them. They are named as text, so that an engine's libraries load only if it is used.
+ENGINES = {
+    "native": "upreel.engines.native.descriptor:Native",
+    "openvino": "upreel.engines.graph.descriptors:OpenVino",
+    "triton": "upreel.engines.cuda.descriptors:Triton",
+    "torch": "upreel.engines.cuda.descriptors:Torch",
+    "onnxruntime": "upreel.engines.graph.descriptors:OnnxRuntime",
+}
+GRAPH_ENGINE = "openvino"  # runs any model on any CPU
+
+
+@cache
+def descriptor_of(name: str) -> "EngineDescriptor":
+    return pkgutil.resolve_name(ENGINES[name])(name)

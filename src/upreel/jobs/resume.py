@@ -1,0 +1,58 @@
+"""Finds what an earlier run saved for a job, and checks that there is room for the rest."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from upreel.errors import Refused
+from upreel.files import is_local
+from upreel.jobs.journal import Journal, Record
+from upreel.jobs.migration import key_in_0_2_0
+from upreel.planning.chunks import Chunk
+from upreel.planning.plan import Plan
+
+
+@dataclass(frozen=True)
+class SavedWork:
+    chunks: frozenset[int] = frozenset()
+    frames: int = 0
+    size: int = 0  # in bytes
+    notes: tuple[str, ...] = ()
+
+
+def journal_for(plan: Plan, root: Path, *, locks_colour: bool) -> Journal:
+    earlier = key_in_0_2_0(plan, locks_colour=locks_colour)
+    return Journal(root, earlier if earlier and Journal(root, earlier).plan_path.exists() else plan.key)
+
+
+def find_saved_work(plan: Plan, journal: Journal) -> SavedWork:
+    records = [(chunk, journal.record(chunk.number)) for chunk in plan.chunks if journal.has(chunk.number)]
+    usable = [record for chunk, record in records if _has_planned_times(plan, chunk, record)]
+    notes = []
+    if len(usable) < len(records):
+        notes.append(f"{len(records) - len(usable)} saved chunks are made again: their frame rate differs")
+    count, differences = journal.abandoned(plan.describe())
+    if count and not usable:
+        parts = ", ".join(differences) or "options"
+        notes.append(f"{count} chunks of an earlier run cannot be used: this run differs in its {parts}")
+    size = sum(journal.path(record.number).stat().st_size for record in usable)
+    frames = sum(len(record.times) for record in usable)
+    return SavedWork(frozenset(record.number for record in usable), frames, size, tuple(notes))
+
+
+def _has_planned_times(plan: Plan, chunk: Chunk, record: Record) -> bool:
+    rate = plan.delivery.constant_rate
+    return record.times == rate.times_in(chunk.start, chunk.stop) if rate else record.source_times is None
+
+
+def check_space(plan: Plan, saved: SavedWork, shares: list[tuple[Path, float]]) -> None:
+    """Each folder needs a share of the output's size, which saved chunks tell better than a guess does."""
+    size = saved.size * plan.frames / saved.frames if saved.frames and plan.frames else plan.estimated_bytes
+    shares = [(folder, share) for folder, share in shares if is_local(folder)]
+    for folder, _ in shares:
+        needed = size * sum(share for other, share in shares if other.stat().st_dev == folder.stat().st_dev)
+        if needed > (free := shutil.disk_usage(folder).free):
+            raise Refused(
+                f"not enough disk space in {folder.parent}: about {needed / 1e6:,.0f} MB is needed"
+                f" and {free / 1e6:,.0f} MB is free; make room, or move the chunks with --work-dir"
+            )

@@ -1,0 +1,39 @@
+"""The filter that makes interlaced video and telecined film progressive."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from upreel.media.fields.deinterlace import LOOK_AHEAD, DeinterlacePlan, as_flagged, progressive
+from upreel.media.formats import PictureFormat
+from upreel.media.picture import Picture
+from upreel.media.read.source import Source
+from upreel.pipeline.filters.base import FrameFilter, Neighbours, VideoFormat
+
+
+@dataclass(frozen=True)
+class Deinterlace(FrameFilter):
+    name = "deinterlace"
+    plan: DeinterlacePlan
+
+    @property
+    def neighbours(self) -> Neighbours:
+        return Neighbours(self.plan.margin, LOOK_AHEAD)
+
+    def output(self, given: VideoFormat, target: PictureFormat) -> VideoFormat:
+        return given._replace(rate=self.plan.rate)
+
+    @property
+    def key(self) -> dict[str, str]:
+        plan = self.plan
+        values = plan.usual, [kind.value for kind in plan.allowed], plan.is_top_first, plan.frame_rate, plan.trusts_flags
+        return {"plan": " ".join(map(str, values))}
+
+    @property
+    def notes(self) -> list[str]:
+        found = {"video": "interlaced video", "film": "telecined film"}.get(self.plan.usual)
+        return [f"{found} is made progressive at {float(self.plan.rate):.5g} fps"] if found else []
+
+    def apply(self, pictures: Iterable[Picture], source: Source, start: float) -> Iterator[Picture]:
+        if source.is_live:  # which cannot wait for the later pictures that show a cadence
+            return as_flagged(pictures, self.plan, source.clock)
+        return progressive(pictures, self.plan, source)

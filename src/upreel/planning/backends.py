@@ -1,0 +1,50 @@
+"""Picks the engine and the precision for each source."""
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+
+from upreel.engines.backend import Backend, candidates
+from upreel.engines.registry import GRAPH_ENGINE
+from upreel.errors import Refused
+from upreel.media.read.source import Source
+from upreel.models.model import Model
+from upreel.pipeline.backend_choice import Choice, choose
+from upreel.pipeline.chain import FilterChain
+from upreel.pipeline.crops import crops_of
+from upreel.pipeline.gate import Gate
+from upreel.planning.machines import Machines
+from upreel.planning.memory import Formats
+
+log = logging.getLogger(__name__)
+
+
+class BackendSelector:
+    """The candidates are listed once, where the work will run."""
+
+    def __init__(self, models: Sequence[Model], engine: str, precision: str, device: str, machines: Machines) -> None:
+        self.models, self.engine, self.precision, self.device = models, engine, precision, device
+        self.machines = machines
+        self.candidates: list[Backend]
+        self.candidates, self._notes = machines.call(candidates, models, engine, precision, device)
+
+    @cached_property
+    def for_large_frames(self) -> "BackendSelector":
+        """Only a graph runtime can run a whole-frame model on parts of a frame."""
+        if self.engine != "auto" or self.precision == "int16":
+            raise Refused(
+                f"{self.models[-1].name} sees the whole frame, which does not fit in memory on this engine:"
+                " raise --max-memory, or leave out --engine and --precision"
+            )
+        log.info("falling back to %s: the model needs the whole frame, which does not fit in memory", GRAPH_ENGINE)
+        return BackendSelector(self.models, GRAPH_ENGINE, self.precision, self.device, self.machines)
+
+    def select(self, chain: FilterChain, formats: Formats, source: Source) -> Choice:
+        """The source is sampled only if there is something to measure."""
+        only, *others = self.candidates
+        is_exact = only.precision == "fp32" or not chain.float_models
+        if is_exact and not others and not only.descriptor.checked_against:
+            return Choice(only, None, self._notes)
+        crops = crops_of(run[len(run) // 2] for run in source.sample_runs() if run)
+        choice = self.machines.call(choose, self.candidates, Gate(chain, crops), *formats)
+        return choice._replace(notes=[*self._notes, *choice.notes])

@@ -1,0 +1,58 @@
+"""Cuts a source into the chunks that are saved, and shared among workers."""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upreel.errors import Refused
+from upreel.media.read.source import FileSource
+
+USUAL_CHUNK_SECONDS, LEAST_CHUNK_SECONDS = 10, 1
+CLUSTER_CHUNKS = 16  # that even a short title is cut into, so that a cluster can share it
+
+
+class Chunk(NamedTuple):
+    """The output pictures whose times are in a half-open range of the source's ticks."""
+
+    number: int
+    start: float
+    stop: float
+
+
+def frames_between(source: FileSource, start: float, stop: float) -> NDArray:
+    """Their times, in ticks."""
+    times = source.timeline.times[:-1]
+    if not len(kept := times[(times >= start) & (times < stop)]):
+        length = source.timeline.times[-1] / source.clock - source.origin
+        raise Refused(f"--start and --duration select no frame of {source.name}, which lasts {length:.2f} s")
+    return kept
+
+
+def usual_chunk_seconds(title_seconds: float, workers: int | None, *, is_cluster: bool) -> float:
+    """Only options decide the chunks, and never the hardware, so that a job resumes on any."""
+    share = title_seconds / (workers or 1)
+    if workers and workers > 1:
+        return max(share / math.ceil(share / USUAL_CHUNK_SECONDS), LEAST_CHUNK_SECONDS)
+    if is_cluster:
+        return min(max(share / CLUSTER_CHUNKS, 2 * LEAST_CHUNK_SECONDS), USUAL_CHUNK_SECONDS)
+    return USUAL_CHUNK_SECONDS
+
+
+def cut_into_chunks(source: FileSource, start: float, stop: float, seconds: float) -> tuple[Chunk, ...]:
+    keyframes = np.sort(source.timeline.packet_times[source.keyframes])
+    starts = chunk_starts(frames_between(source, start, stop), keyframes, seconds * source.clock)
+    return tuple(Chunk(number, *span) for number, span in enumerate(pairwise([start, *starts, stop])))
+
+
+def chunk_starts(times: NDArray, keyframes: NDArray, length: float) -> list[int]:
+    """Where each chunk but the first starts: at the keyframe nearest to `length` on, or failing one, at a frame."""
+    starts = [int(times[0])]
+    while times[-1] - starts[-1] >= 1.5 * length:
+        due = starts[-1] + length
+        low, high = np.searchsorted(keyframes, [due - length / 2, due + length / 2])
+        near = keyframes[low:high]
+        starts.append(int(near[abs(near - due).argmin()] if len(near) else times[np.searchsorted(times, due)]))
+    return starts[1:]
