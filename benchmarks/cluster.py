@@ -14,14 +14,14 @@ from benchmarks.harness import UPREEL, figure, live_action, made, material, pin,
 from tests.servers import members, ray_nodes, raylet
 from upreel.cluster.connection import machines_for
 from upreel.files import sync
+from upreel.jobs.chunk_runner import run_all
+from upreel.jobs.counters import Counters
 from upreel.jobs.destination import Destination
 from upreel.jobs.job import run_job
 from upreel.jobs.join import join_video
 from upreel.jobs.journal import Journal
-from upreel.planning.layouts import make_plan
-from upreel.jobs.chunk_runner import run_all
 from upreel.media.read.inputs import open_source
-from upreel.jobs.counters import Counters
+from upreel.planning.layouts import make_plan
 from upreel.planning.planner import Models
 from upreel.settings import Settings
 

@@ -9,12 +9,12 @@ import av
 import upreel
 from benchmarks.harness import figure, material
 from upreel.engines.devices import usable_cores
-from upreel.media.write.codecs import CODECS
-from upreel.media.write.encoding import Encoder, Encoding, encoder_options
 from upreel.media.frames import format_of
-from upreel.media.write.hdr import StaticHdr
 from upreel.media.metrics import score
 from upreel.media.picture import Picture
+from upreel.media.write.codecs import CODECS
+from upreel.media.write.encoding import Encoder, Encoding, encoder_options
+from upreel.media.write.hdr import StaticHdr
 
 CLIPS = ("man_dog_720p.mp4", "graffiti_1080p60.mp4", "flower_540p.mp4")
 FRAMES, SCORED_EVERY = 32, 8

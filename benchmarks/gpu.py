@@ -21,13 +21,12 @@ from torch.nn import functional
 from benchmarks.harness import figure
 from tests.engines.pictures import INTEGER, picture_program, planes_for, standard, yuv
 from tests.networks import compact, decibels, loaded
-from upreel.engines.backend import FRAMES_A_GPU
-from upreel.engines.backend import Backend
-from upreel.pipeline.chain import FilterChain, build_chain
-from upreel.pipeline.gate import Gate
-from upreel.engines.reference import ReferenceEngine
+from upreel.engines.backend import FRAMES_A_GPU, Backend
 from upreel.engines.cuda.tunings import TUNINGS, tunings_for
+from upreel.engines.reference import ReferenceEngine
 from upreel.models.model import Model
+from upreel.pipeline.chain import build_chain
+from upreel.pipeline.gate import Gate
 
 parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
 parser.add_argument("--rehearse", action="store_true", help="on the CPU at toy size, where the figures mean nothing")

@@ -18,11 +18,11 @@ from benchmarks.harness import UPREEL, figure, made, material, medians, run, scr
 from benchmarks.speed import instruction_peak
 from tests.services import Service
 from upreel.engines.devices import usable_cores
-from upreel.planning.layouts import make_plan
 from upreel.media.read.inputs import open_source
-from upreel.planning.planner import Models
-from upreel.media.write.encoding import Encoder
 from upreel.media.read.location import locate
+from upreel.media.write.encoding import Encoder
+from upreel.planning.layouts import make_plan
+from upreel.planning.planner import Models
 from upreel.settings import Settings
 
 ENCODED_FRAMES = 48

@@ -4,9 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-from upreel.cluster.environment import LOOPBACK_ONLY
-from upreel.cluster.environment import QUIET
-from upreel.cluster.environment import TOKEN
+from upreel.cluster.environment import LOOPBACK_ONLY, QUIET, TOKEN
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
 os.environ["TRITON_INTERPRET"] = "1"

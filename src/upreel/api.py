@@ -8,12 +8,12 @@ from upreel.cluster.connection import machines_for
 from upreel.jobs.job import run_job
 from upreel.jobs.naming import single_output
 from upreel.jobs.report import Report
-from upreel.planning.planner import Models
-from upreel.upscaler import PathLike, Upscaler
+from upreel.live.counters import LiveReport
 from upreel.live.options import live_settings
 from upreel.live.session import Observer, Session
-from upreel.live.counters import LiveReport
+from upreel.planning.planner import Models
 from upreel.settings import Settings
+from upreel.upscaler import PathLike, Upscaler
 
 __all__ = ["LiveReport", "Report", "Upscaler", "stream", "upscale"]
 

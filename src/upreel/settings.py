@@ -12,9 +12,7 @@ from upreel import profiles
 from upreel.engines.registry import ENGINES
 from upreel.errors import Refused
 from upreel.options import LARGEST_NUMBER, Option, check, choice, flag, shown, switch
-from upreel.units import BOXES
-from upreel.units import DECIMAL
-from upreel.units import quantity
+from upreel.units import BOXES, DECIMAL, quantity
 
 MOST_WORKERS = 4096
 MOST_BITS_A_SECOND = 10**11

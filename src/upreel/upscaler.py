@@ -3,7 +3,6 @@
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -11,20 +10,15 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.engines.devices import usable_cores
-from upreel.pipeline.frame_upscaler import FrameUpscaler, Pending
 from upreel.errors import Refused
-from upreel.planning.planner import Planner
-from upreel.planning.delivery import IN_MEMORY
-from upreel.media.read.source import MemorySource
-from upreel.media.write.codecs import enlarged_colour
 from upreel.media.formats import BT709, RGB, Colour, PictureFormat
 from upreel.media.frames import as_planar, format_of, new_frame, planes_of
-from upreel.media.framing import Viewing, framing_for
 from upreel.media.picture import Orientation, Picture, check_size
-from upreel.planning import memory
-from upreel.pipeline.layout import Layout
+from upreel.media.read.source import MemorySource
+from upreel.pipeline.frame_upscaler import FrameUpscaler, Pending
 from upreel.pipeline.split_executor import local_executor
+from upreel.planning.delivery import IN_MEMORY
+from upreel.planning.planner import Planner
 from upreel.settings import Settings
 
 Image = TypeVar("Image", NDArray, av.VideoFrame)

@@ -25,10 +25,10 @@ from upreel.files import path_of
 from upreel.jobs.destination import Destination
 from upreel.jobs.job import run_job
 from upreel.jobs.journal import Journal
-from upreel.planning.planner import Models
 from upreel.media.read.location import CONFINED, confinement, locate
 from upreel.models.quantised import to_onnx
 from upreel.pipeline.layout import Layout
+from upreel.planning.planner import Models
 from upreel.settings import Settings
 
 pytestmark = pytest.mark.xdist_group("ray")

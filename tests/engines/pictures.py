@@ -3,11 +3,11 @@
 import numpy as np
 
 from tests.networks import LOWERED, integer_net, loaded, scenery
-from upreel.pipeline.chain import FilterChain, build_chain
 from upreel.media.formats import BT601, BT709, Colour, PictureFormat
 from upreel.models.catalogue import built_in_path
 from upreel.models.model import Model
 from upreel.models.quantised import to_onnx
+from upreel.pipeline.chain import build_chain
 
 
 def yuv(width, height, depth=8, matrix=BT709):

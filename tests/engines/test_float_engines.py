@@ -24,7 +24,6 @@ from tests.networks import (
     span,
 )
 from upreel.engines.backend import Backend, candidates
-from upreel.pipeline.chain import FilterChain
 from upreel.engines.native.engine import NativeEngine
 from upreel.engines.native.isa import ISAS, host_isa
 from upreel.engines.reference import ReferenceEngine
@@ -126,9 +125,7 @@ def test_and_the_same_on_any_number_of_threads():
 
 
 def test_a_graph_that_cannot_be_lowered_runs_on_openvino():
-    assert {backend.engine for backend in candidates([loaded(pooled())], "auto", "auto", "cpu")[0]} == {
-        "openvino"
-    }
+    assert {backend.engine for backend in candidates([loaded(pooled())], "auto", "auto", "cpu")[0]} == {"openvino"}
     assert agreement(pooled(), (35, 53), *ENGINES["openvino"][:2]) > 90
 
 

@@ -16,20 +16,20 @@ from tests import clips
 from tests.engines.pictures import INTEGER, picture_program, planes_for, standard, yuv
 from tests.networks import LOWERED, compact, decibels, integer_net, loaded, saved
 from upreel.engines import backend as backends
-from upreel.pipeline import backend_choice as choice
 from upreel.engines.backend import Backend
-from upreel.engines.combined import Spread
 from upreel.engines.calibration import quantised
-from upreel.pipeline.chain import FilterChain, build_chain
-from upreel.engines.tensors import peak_bytes
+from upreel.engines.combined import Spread
 from upreel.engines.cuda.torch_engine import TorchEngine
-from upreel.pipeline.gate import Gate
 from upreel.engines.reference import ReferenceEngine
+from upreel.engines.tensors import peak_bytes
 from upreel.media import hardware_codecs as hardware
 from upreel.models import layers
 from upreel.models.layers import QuantisedConv
 from upreel.models.program import WHOLE, Program, grid
 from upreel.models.quantised import to_onnx
+from upreel.pipeline import backend_choice as choice
+from upreel.pipeline.chain import build_chain
+from upreel.pipeline.gate import Gate
 
 pytest.importorskip("triton")
 ROOT = Path(__file__).parents[2]

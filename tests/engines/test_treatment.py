@@ -9,8 +9,8 @@ import pytest
 import upreel
 from tests import clips
 from tests.networks import Net, compact, decibels, frame_picker, loaded, pooled, saved, scenery
-from upreel.pipeline import gate
 from upreel.media.frames import planes_of
+from upreel.pipeline import gate
 
 EXACT = {"scale": 2, "codec": "ffv1", "overwrite": True}
 

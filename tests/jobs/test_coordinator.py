@@ -8,9 +8,9 @@ import pytest
 
 from upreel import UpreelError
 from upreel.jobs.coordinator import Coordinator, Lost
-from upreel.planning.chunks import Chunk
 from upreel.jobs.counters import Counters
 from upreel.jobs.tasks import Task
+from upreel.planning.chunks import Chunk
 
 
 class Pretender:

@@ -17,8 +17,8 @@ import pytest
 import upreel
 from tests import clips
 from tests.networks import compact, saved
-from upreel.jobs import job
 from upreel.jobs import chunk_runner as running
+from upreel.jobs import job
 from upreel.jobs.journal import Journal
 from upreel.media.read import decoding
 from upreel.media.write import verification

@@ -13,11 +13,11 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+from upreel.engines.frames import FrameUpscaler
 
 import upreel
 from tests import clips
 from tests.servers import eventually, free_port, media_server, running
-from upreel.engines.frames import FrameUpscaler
 
 LIVE = f"{clips.H264} -g 12"
 SIZE = "320x180"

@@ -15,11 +15,11 @@ from tests import clips
 from tests.engines.pictures import yuv
 from tests.networks import LOWERED, attentive, compact, decibels, integer_net, loaded, pooled, saved, scenery
 from upreel.engines.backend import Backend
-from upreel.pipeline.chain import FilterChain, build_chain
 from upreel.models.program import WHOLE, Tile
 from upreel.models.quantised import to_onnx
-from upreel.planning.memory import activation_bytes
+from upreel.pipeline.chain import build_chain
 from upreel.pipeline.stages import best_split
+from upreel.planning.memory import activation_bytes
 
 grids = st.builds("{}x{}".format, st.integers(1, 4), st.integers(1, 4))
 sizes = st.tuples(st.integers(9, 90), st.integers(9, 90))

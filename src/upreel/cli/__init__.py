@@ -5,12 +5,12 @@ import sys
 
 import typer
 
-from upreel.cli import tools as looking
+from upreel.cli import jobs as queueing
+from upreel.cli import live as streaming
 from upreel.cli import models
 from upreel.cli import plan as planning
-from upreel.cli import jobs as queueing
 from upreel.cli import serve as serving
-from upreel.cli import live as streaming
+from upreel.cli import tools as looking
 from upreel.cli import train as training
 from upreel.cli import upscale as upscaling
 from upreel.errors import as_upreel_error

@@ -26,11 +26,11 @@ def plan(
 ) -> None:
     """Explain the layout and predict the speed, on the hardware here or on hardware that the options describe."""
     from upreel.cluster.connection import machines_for
-    from upreel.tools.advice import Description, advise
     from upreel.media.errors import translate_errors
-    from upreel.planning.layouts import make_plan
     from upreel.media.read.inputs import open_source
+    from upreel.planning.layouts import make_plan
     from upreel.planning.planner import Models
+    from upreel.tools.advice import Description, advise
 
     if link and not quantity(link):
         raise Refused(f"--link {link} must be bits a second, such as 100G")

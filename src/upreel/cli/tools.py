@@ -48,8 +48,8 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Say what a video or a model is, and what would be done with it."""
-    from upreel.tools.inspection import inspect_model, inspect_video
     from upreel.models.loading import is_model_reference
+    from upreel.tools.inspection import inspect_model, inspect_video
 
     show(inspect_model(file) if is_model_reference(file) else inspect_video(file, settings), as_json=as_json)
 
@@ -61,8 +61,8 @@ def compare(
 ) -> None:
     """Measure the PSNR, SSIM and VMAF of a video's or a still's luma against the truth."""
     from upreel.engines.devices import usable_cores
-    from upreel.media.read.inputs import open_source
     from upreel.media.metrics import score
+    from upreel.media.read.inputs import open_source
 
     if truth == candidate == "-":
         raise Refused("only one of the two can be standard input")

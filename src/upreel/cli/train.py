@@ -10,9 +10,9 @@ from upreel.cli.display import progress_bar, say
 from upreel.cli.models import OnnxOutput, Overwrite, check_output
 from upreel.cli.options import with_options
 from upreel.errors import Refused, import_extra
-from upreel.units import BOXES
 from upreel.settings import Settings
 from upreel.training.recipe import Recipe
+from upreel.units import BOXES
 
 SHAPE = ("width", "depth", "window", "unshuffle")
 SOURCE_SIZES = {"480p": (720, 480), "576p": (720, 576), "720p": (1280, 720), **BOXES}

@@ -70,9 +70,9 @@ def _tell(report: Report) -> None:
 def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_json: bool, only_estimate: bool) -> int:
     from upreel.cluster.connection import machines_for
     from upreel.jobs.batch import Batch
-    from upreel.tools.forecast import forecast
     from upreel.jobs.naming import is_batch, list_batch
     from upreel.planning.planner import Models
+    from upreel.tools.forecast import forecast
 
     listing = list_batch(inputs, None if only_estimate and not is_batch(inputs) else output, settings)
     for text, reason in listing.passed_over.items():

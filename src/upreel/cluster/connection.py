@@ -3,8 +3,6 @@
 import ipaddress
 import logging
 import os
-import secrets
-import site
 import socket
 import sys
 import tempfile
@@ -15,16 +13,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from upreel.cache import cache_root
-from upreel.cluster.environment import LOOPBACK_ONLY
-from upreel.cluster.environment import OWN_HOME
-from upreel.cluster.environment import QUIET
-from upreel.cluster.environment import private_environment
+from upreel.cluster.environment import LOOPBACK_ONLY, OWN_HOME, QUIET, private_environment
 from upreel.cluster.stdout import StdoutWithoutRay
 from upreel.engines.devices import gpu_count, usable_cores
 from upreel.errors import Refused, import_extra
-from upreel.planning.planner import Planner
 from upreel.media.read.location import CONFINED
+from upreel.planning.planner import Planner
 from upreel.settings import Settings
 
 CONNECT_SECONDS = 5
@@ -48,7 +42,9 @@ def planner_for(
     with connected(settings.cluster, (settings.workers or 1) * (settings.stages or 1)):
         from upreel.cluster.machines import Cluster
 
-        with Cluster(settings.device, settings.cluster_wait, not settings.no_shared_storage, allowance, on_activity) as cluster:
+        with Cluster(
+            settings.device, settings.cluster_wait, not settings.no_shared_storage, allowance, on_activity
+        ) as cluster:
             yield Planner(settings, cluster)
 
 

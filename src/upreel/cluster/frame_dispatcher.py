@@ -10,16 +10,13 @@ import ray
 from numpy.typing import NDArray
 
 from upreel.cluster.group import Group
-from upreel.engines.backend import FRAMES_A_GPU
-from upreel.engines.backend import Backend
-from upreel.engines.backend import BUILT_IN_ON_CPU
-from upreel.engines.base import BlockingEngine
-from upreel.engines.base import Engine
-from upreel.pipeline.executor import Assembly, Executor
+from upreel.engines.backend import BUILT_IN_ON_CPU, FRAMES_A_GPU, Backend
+from upreel.engines.base import BlockingEngine, Engine
 from upreel.errors import UpreelError
 from upreel.jobs.coordinator import MOST_LOSSES, Lost
 from upreel.models.layers import Graph
 from upreel.models.program import WHOLE, Area, Program
+from upreel.pipeline.executor import Assembly, Executor
 from upreel.pipeline.layout import Layout
 
 LATE_SECONDS = 10

@@ -8,8 +8,8 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from upreel.cluster.member import Member
 from upreel.cluster.leader import Leader
+from upreel.cluster.member import Member
 from upreel.engines.backend import Backend
 from upreel.errors import UpreelError
 from upreel.jobs.coordinator import Lost
@@ -57,9 +57,9 @@ class Group:
             self._placement = ray.util.placement_group([{"CPU": layout.cores, "GPU": gpus}] * layout.members, "PACK")
             options = {"num_cpus": layout.cores, "num_gpus": gpus, "max_concurrency": CALLS}
             self.members = [
-                (_Member if rank else _Leader).options(
-                    **options, scheduling_strategy=PlacementGroupSchedulingStrategy(self._placement, rank)
-                ).remote()
+                (_Member if rank else _Leader)
+                .options(**options, scheduling_strategy=PlacementGroupSchedulingStrategy(self._placement, rank))
+                .remote()
                 for rank in range(layout.members)
             ]
         self.get([each.join.remote(self.members, rank, layout, self.device) for rank, each in enumerate(self.members)])

@@ -12,13 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upreel.engines.backend import Backend
-from upreel.engines.base import BlockingEngine
-from upreel.engines.base import view
+from upreel.engines.base import BlockingEngine, view
 from upreel.engines.combined import Banded
-from upreel.pipeline.prefetch import Prefetcher
 from upreel.models.layers import Layer
 from upreel.models.program import WHOLE, Area, Program, Tile
 from upreel.pipeline.layout import Layout
+from upreel.pipeline.prefetch import Prefetcher
 
 if TYPE_CHECKING:
     from upreel.cluster.links import Link

@@ -1,48 +1,38 @@
 """The Ray actor for the first process of a worker, which also decodes, encodes and shares out the tiles."""
 
 import io
-import os
-import threading
-import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
-from functools import wraps
-from itertools import count, pairwise
-from typing import Any
+from itertools import count
 
 import numpy as np
-import psutil
 import ray
 from numpy.typing import NDArray
 
-from upreel.activity import RAY_IDLE_BYTES_PER_SECOND, CpuMeter, RateMeter, network_bytes
-from upreel.cluster.environment import restore_home, returning_errors
-from upreel.cluster.lanes import Ends, Lane, Route, Station, ranks_of, relay
+from upreel.cluster.environment import returning_errors
+from upreel.cluster.lanes import Lane, Route, Station
+from upreel.cluster.member import Member
+from upreel.cluster.rendezvous import Rendezvous
 from upreel.cluster.storage import Storage, as_seen_here
-from upreel.engines.backend import FRAMES_A_GPU
-from upreel.engines.backend import Backend
+from upreel.engines.backend import FRAMES_A_GPU, Backend
 from upreel.engines.base import Engine
 from upreel.engines.combined import Spread
-from upreel.pipeline.executor import Assembly, Executor
-from upreel.errors import Refused, UpreelError, as_upreel_error
+from upreel.errors import Refused
 from upreel.files import partial_name
-from upreel.jobs.journal import ChunkWriter, Journal, Record
-from upreel.planning.plan import Plan
 from upreel.jobs.chunk_runner import run_chunks
 from upreel.jobs.counters import Counters
+from upreel.jobs.journal import ChunkWriter, Journal, Record
 from upreel.jobs.tasks import Task
 from upreel.media.hardware_codecs import with_hardware_decoder
 from upreel.media.read.source import FileSource
 from upreel.models.program import Program
+from upreel.pipeline.executor import Assembly, Executor
 from upreel.pipeline.layout import Layout
 from upreel.pipeline.split_executor import local_executor
 from upreel.pipeline.stages import best_split, crossing_bytes
-
-from upreel.cluster.member import Member
-from upreel.cluster.rendezvous import Rendezvous
+from upreel.planning.plan import Plan
 
 
 class Leader(Member, Rendezvous):
@@ -88,7 +78,15 @@ class Leader(Member, Rendezvous):
 
         counters, before = self.counters, self.upscaler.busy_seconds
         try:
-            run_chunks(self.plan, self.upscaler, [task.chunk], task.read(self.plan, self.source), writing, counters, lambda: None)
+            run_chunks(
+                self.plan,
+                self.upscaler,
+                [task.chunk],
+                task.read(self.plan, self.source),
+                writing,
+                counters,
+                lambda: None,
+            )
         finally:
             self.counters = Counters()
         counters.upscale.seconds = self.upscaler.busy_seconds - before

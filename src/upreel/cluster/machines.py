@@ -14,22 +14,21 @@ import numpy as np
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from upreel.cluster.environment import restore_home, returning_errors
 from upreel.cluster.frame_dispatcher import FrameDispatcher
 from upreel.cluster.group import Group, cause_of, shape_of
-from upreel.cluster.environment import restore_home, returning_errors
 from upreel.cluster.storage import BlockServer, Storage, stamp_of
 from upreel.engines.backend import Backend
-from upreel.pipeline.executor import Executor
 from upreel.errors import Refused
-from upreel.jobs.journal import Journal
-from upreel.planning.machines import PATIENCE_SECONDS, Machines, Result
-from upreel.planning.plan import Plan
 from upreel.jobs.coordinator import Worker
 from upreel.jobs.counters import Counters
+from upreel.jobs.journal import Journal
 from upreel.jobs.tasks import Task
 from upreel.media.read.source import FileSource, Source
+from upreel.pipeline.executor import Executor
 from upreel.pipeline.layout import Hardware, Layout, Node
-from upreel.settings import Settings
+from upreel.planning.machines import PATIENCE_SECONDS, Machines, Result
+from upreel.planning.plan import Plan
 
 WATCH_SECONDS, WATCH_SECONDS_A_MEMBER = 0.25, 0.004
 NODES_SECONDS = 1  # for which a list of the nodes is good
@@ -67,7 +66,12 @@ class Cluster(Machines):
     """Use it as a context manager. Workers that finish a job are kept for the next, until it is left."""
 
     def __init__(
-        self, device: str, wait: float | None, shares_storage: bool, allowance: Callable[[], int | None], on_activity: Callable[[], object]
+        self,
+        device: str,
+        wait: float | None,
+        shares_storage: bool,
+        allowance: Callable[[], int | None],
+        on_activity: Callable[[], object],
     ) -> None:
         self.allowance, self._on_activity = allowance, on_activity
         self.device, self.wait, self.shares_storage = device, wait, shares_storage

@@ -1,45 +1,21 @@
 """The Ray actor for one process of a worker: it runs a stage, and passes tiles on."""
 
-import io
-import os
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import replace
-from functools import wraps
-from itertools import count, pairwise
+from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import psutil
-import ray
-from numpy.typing import NDArray
 
 from upreel.activity import RAY_IDLE_BYTES_PER_SECOND, CpuMeter, RateMeter, network_bytes
 from upreel.cluster.environment import restore_home, returning_errors
-from upreel.cluster.lanes import Ends, Lane, Route, Station, ranks_of, relay
-from upreel.cluster.storage import Storage, as_seen_here
-from upreel.engines.backend import FRAMES_A_GPU
+from upreel.cluster.lanes import Ends, Route, Station, ranks_of, relay
 from upreel.engines.backend import Backend
-from upreel.engines.base import Engine
-from upreel.engines.combined import Spread
-from upreel.pipeline.executor import Assembly, Executor
-from upreel.errors import Refused, UpreelError, as_upreel_error
-from upreel.files import partial_name
-from upreel.jobs.journal import ChunkWriter, Journal, Record
-from upreel.planning.plan import Plan
-from upreel.jobs.chunk_runner import run_chunks, upscaler_on
+from upreel.errors import UpreelError
 from upreel.jobs.counters import Counters
-from upreel.jobs.tasks import Task
-from upreel.media.hardware_codecs import use_hardware_decoder
-from upreel.media.read.source import FileSource
 from upreel.models.program import Program
 from upreel.pipeline.layout import Layout
-from upreel.pipeline.split_executor import local_executor
-from upreel.pipeline.stages import best_split, crossing_bytes
 
 ACTIVITY_SECONDS = 2  # between samples
 

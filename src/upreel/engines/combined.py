@@ -12,10 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.engines.base import BlockingEngine
-from upreel.engines.base import Engine
-from upreel.engines.base import Plane
-from upreel.engines.base import Submission
+from upreel.engines.base import BlockingEngine, Engine, Plane, Submission
 from upreel.models.layers import Layer
 from upreel.models.program import WHOLE, Area, Band, Program
 

@@ -11,7 +11,7 @@ from upreel.engines.base import BlockingEngine
 from upreel.engines.finite import NotFinite
 from upreel.models import layers
 from upreel.models.formula import evaluate
-from upreel.models.int8 import MIN_RESIDUAL, LEVEL_OFFSET, rescale
+from upreel.models.int8 import LEVEL_OFFSET, MIN_RESIDUAL, rescale
 from upreel.models.layers import MIX_BITS, TAP_BITS, WHITE, Layer
 from upreel.models.light import Arithmetic, mix_in_linear_light
 from upreel.models.program import WHOLE, Area

@@ -2,19 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, partial
-from itertools import pairwise
 from timeit import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.cache import disk_cached
 from upreel.engines.base import Engine
-from upreel.engines.devices import hardware
 from upreel.engines.finite import NotFinite
-from upreel.models.layers import Graph, Layer
+from upreel.models.layers import Layer
 from upreel.models.program import WHOLE, Area, Program, Tile
 
 SAMPLE_MULTIPLY_ADDS = 40 * 10**9

@@ -8,11 +8,11 @@ import numpy as np
 
 from upreel.errors import Refused, UpreelError
 from upreel.jobs.journal import Record
-from upreel.planning.plan import Plan
 from upreel.media.read.location import Location
 from upreel.media.read.losses import Loss, accept, missing_frames
 from upreel.media.read.scan import Scan, scan
 from upreel.media.read.source import FileSource, Source
+from upreel.planning.plan import Plan
 
 MOST_DAMAGE = 0.05  # of the frames, beyond the first few
 FEW_PACKETS = 10

@@ -13,13 +13,12 @@ from upreel.files import file_identity, is_url
 from upreel.jobs.destination import OutputExists
 from upreel.jobs.identity import provenance_for, source_identity
 from upreel.jobs.job import Progress, open_job
-from upreel.media.errors import translate_errors
 from upreel.jobs.naming import Listing, make_folder, output_stem
 from upreel.jobs.report import Report
-from upreel.planning.planner import Planner
+from upreel.media.errors import translate_errors
 from upreel.media.write.codecs import SUFFIXES
 from upreel.media.write.provenance import Provenance, provenance_of
-from upreel.settings import Settings
+from upreel.planning.planner import Planner
 
 BRIEF_AT_ONCE = 2
 DIFFERENCES = Provenance("from another source", "by another model", "with other options")

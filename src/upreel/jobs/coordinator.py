@@ -83,7 +83,13 @@ class Coordinator:
         on_progress: Callable[[int], object],
         patience: float | None = None,
     ) -> None:
-        self.tasks, self.new_worker, self.wanted, self.counters, self.patience = tasks, new_worker, wanted, counters, patience
+        self.tasks, self.new_worker, self.wanted, self.counters, self.patience = (
+            tasks,
+            new_worker,
+            wanted,
+            counters,
+            patience,
+        )
         self.on_progress, self.notes, self.chunks_by_worker = on_progress, list[str](), list[int]()
         self.seats: list[_Seat] = []
         self.open: dict[int, _Attempts] = {}

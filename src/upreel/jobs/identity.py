@@ -6,11 +6,11 @@ import os
 from dataclasses import fields
 
 from upreel.cache import disk_cached
-from upreel.planning.models import Models
 from upreel.media.read.location import locate
-from upreel.media.write.provenance import Provenance
 from upreel.media.read.source import FileSource
+from upreel.media.write.provenance import Provenance
 from upreel.models.catalogue import BUILT_IN
+from upreel.planning.models import Models
 from upreel.settings import Settings
 
 HOW_IT_RUNS = (  # options that do not change what the output shows

@@ -64,7 +64,13 @@ def check_destination(destination: Destination, source: str, settings: Settings)
 
 class Job:
     def __init__(
-        self, text: str, source: Source, output: Destination | Path, planner: Planner, progress: Progress, started: float
+        self,
+        text: str,
+        source: Source,
+        output: Destination | Path,
+        planner: Planner,
+        progress: Progress,
+        started: float,
     ) -> None:
         self.text, self.planner, self.settings = text, planner, planner.settings
         self.progress, self.started = progress, started

@@ -17,11 +17,11 @@ from upreel.errors import Refused, UpreelError
 from upreel.files import exists, move
 from upreel.jobs.destination import Destination
 from upreel.jobs.journal import Journal, Record
-from upreel.planning.plan import Plan
 from upreel.media.read.location import numbered
+from upreel.media.read.source import FileSource, Source
 from upreel.media.write.muxing import Mux, Timed
 from upreel.media.write.provenance import Provenance, add_provenance
-from upreel.media.read.source import FileSource, Source
+from upreel.planning.plan import Plan
 
 
 def publish(made: Path, path: Path, *, overwrite: bool) -> None:

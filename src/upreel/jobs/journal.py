@@ -16,8 +16,8 @@ from typing import BinaryIO
 
 from upreel.errors import UpreelError
 from upreel.files import atomic_write, move, partial_name
-from upreel.media.write.encoding import Encoded
 from upreel.media.picture import Picture
+from upreel.media.write.encoding import Encoded
 
 FORMAT_VERSION = 1
 TAIL_BYTES = 8 + 32

@@ -10,8 +10,8 @@ from upreel.errors import Refused
 from upreel.files import file_identity, is_url, path_of
 from upreel.jobs.destination import Destination
 from upreel.media.read.inputs import STANDARD_STREAM
-from upreel.media.write.codecs import SUFFIXES
 from upreel.media.read.location import NUMBER, is_sequence
+from upreel.media.write.codecs import SUFFIXES
 from upreel.media.write.provenance import provenance_of
 from upreel.settings import Settings
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from upreel.errors import Refused, without_secrets
 from upreel.files import atomic_write, checksum, exists
-from upreel.planning.plan import Plan
 from upreel.media.read.source import FileSource, Source
 from upreel.pipeline.filters.network import Cleaner
+from upreel.planning.plan import Plan
 from upreel.settings import Settings
 from upreel.version import __version__
 

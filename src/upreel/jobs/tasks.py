@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from upreel.media.picture import Picture
 from upreel.media.read.source import FileSource, Source
 from upreel.planning.chunks import Chunk
 from upreel.planning.plan import Plan
-from upreel.media.picture import Picture
 
 
 class Task(NamedTuple):

@@ -10,10 +10,10 @@ import numpy as np
 from av.codec.hwaccel import HWAccel
 
 from upreel.errors import Refused, UpreelError
-from upreel.media.write.encoding import Encoder, Encoding
 from upreel.media.frames import planes_of
 from upreel.media.picture import Picture
 from upreel.media.read.source import FileSource
+from upreel.media.write.encoding import Encoder, Encoding
 
 EXACT_CODECS = ("h264", "hevc", "av1", "vp9")  # whose standards fix every decoded sample
 TRIAL_PICTURES = 4

@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from upreel.models.int8 import MIN_RESIDUAL, LEVELS_PER_UNIT, is_safe
+from upreel.models.int8 import LEVELS_PER_UNIT, MIN_RESIDUAL, is_safe
 
 FORMAT_VERSION = 1  # stored as the graph's model_version
 # Limited-range BT.709. The stored graph of a colour model takes RGB, for other tools; Upreel runs it on YUV directly.

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from upreel.cache import disk_cached
 from upreel.engines.backend import Backend
-from upreel.pipeline.chain import FilterChain
 from upreel.engines.devices import hardware
-from upreel.pipeline.gate import Gate, passes
 from upreel.engines.timing import run_seconds
 from upreel.errors import Refused
 from upreel.media.formats import PictureFormat
+from upreel.pipeline.chain import FilterChain
+from upreel.pipeline.gate import Gate, passes
 
 TIMED_FRAMES = 5
 

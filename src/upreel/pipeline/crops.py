@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.pipeline.gate import Crop
 from upreel.media.picture import Picture
+from upreel.pipeline.gate import Crop
 
 CROP, MOST_CROPS = 96, 4
 

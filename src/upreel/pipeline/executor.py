@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from upreel.engines.backend import FRAMES_A_GPU
-from upreel.engines.backend import Backend
+from upreel.engines.backend import FRAMES_A_GPU, Backend
 from upreel.engines.base import Engine
 from upreel.models.program import Program, Tile
 

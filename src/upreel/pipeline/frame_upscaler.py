@@ -15,8 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upreel.engines.base import Engine
-from upreel.pipeline.chain import FilterChain
-from upreel.pipeline.executor import Executor
 from upreel.errors import Refused
 from upreel.media.colour import black
 from upreel.media.formats import PictureFormat
@@ -25,6 +23,8 @@ from upreel.media.framing import Framing
 from upreel.media.picture import Picture
 from upreel.media.scenes import windows
 from upreel.models.program import Tile
+from upreel.pipeline.chain import FilterChain
+from upreel.pipeline.executor import Executor
 
 GREY_SPREAD = 6  # 8-bit levels between the extremes of a chroma plane
 

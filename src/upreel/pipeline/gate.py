@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from upreel.cache import disk_cached
 from upreel.engines.backend import Backend
 from upreel.engines.calibration import Steps, calibrate
-from upreel.pipeline.filters.colour import ColourLock
-from upreel.pipeline.filters.resample import Blend
-from upreel.pipeline.chain import FilterChain
 from upreel.engines.devices import hardware
 from upreel.engines.finite import NotFinite
 from upreel.media.formats import RGB, Colour, PictureFormat
 from upreel.models.program import Program
+from upreel.pipeline.chain import FilterChain
+from upreel.pipeline.filters.colour import ColourLock
+from upreel.pipeline.filters.resample import Blend
 
 LEAST_DECIBELS = 55
 MOST_DECIBELS = 100  # about what 16-bit samples can show
@@ -42,9 +42,7 @@ class Gate:
         target = PictureFormat(layout.width * scale, layout.height * scale, "rgb", 16, Colour(RGB, True))
         front, main = self.chain.programs(layout, target, fused=backend.fuses)
         prepare: Callable[..., list[NDArray]] = backend.build(front) if front else lambda *_: []
-        return main, [
-            prepare(*planes) * self.chain.window + planes for each, planes in self.crops if each == layout
-        ]
+        return main, [prepare(*planes) * self.chain.window + planes for each, planes in self.crops if each == layout]
 
     def _exact(self, backend: Backend) -> Backend:
         """What a backend is held to. Where that is another engine, a fault in this one's kernels shows too."""

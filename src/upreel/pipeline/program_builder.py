@@ -103,7 +103,9 @@ class ProgramBuilder:
     def _alpha(self) -> Levels:
         if not self.source.has_alpha:
             return mix([(0, self._planes[-1])], LEVEL_OFFSET - 1)
-        before, after = (replace(each, family="gray", colour=Colour(BT709, True)) for each in (self.source, self.target))
+        before, after = (
+            replace(each, family="gray", colour=Colour(BT709, True)) for each in (self.source, self.target)
+        )
         return self.convert(Image(self._planes[-1:], before), after).planes[0]
 
 

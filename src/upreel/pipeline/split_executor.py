@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
-from upreel.engines.backend import FRAMES_A_GPU
-from upreel.engines.backend import Backend
+from upreel.engines.backend import FRAMES_A_GPU, Backend
 from upreel.engines.base import Engine
 from upreel.engines.combined import Spread, Staged
-from upreel.pipeline.executor import Assembly, Executor
 from upreel.engines.timing import link_speed
 from upreel.models.program import Program
+from upreel.pipeline.executor import Assembly, Executor
 from upreel.pipeline.layout import Layout
 from upreel.pipeline.stages import best_split, crossing_bytes
 

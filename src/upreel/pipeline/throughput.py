@@ -8,14 +8,14 @@ from itertools import count
 import numpy as np
 
 from upreel.engines.backend import Backend
-from upreel.pipeline.chain import FilterChain
 from upreel.engines.finite import NotFinite
-from upreel.pipeline.frame_upscaler import FrameUpscaler, Pending
-from upreel.pipeline.executor import Executor
 from upreel.media.formats import PictureFormat
 from upreel.media.frames import new_frame, planes_of
 from upreel.media.framing import Framing
 from upreel.media.picture import Picture
+from upreel.pipeline.chain import FilterChain
+from upreel.pipeline.executor import Executor
+from upreel.pipeline.frame_upscaler import FrameUpscaler, Pending
 
 
 def noise_picture(layout: PictureFormat) -> Picture:
@@ -32,7 +32,9 @@ def frames_a_second(
     source, target = formats
     picture, framing = noise_picture(source), Framing(target.width, target.height, (1, 1))
     pictures = (Picture(picture.frame, source, number) for number in count())
-    with FrameUpscaler(chain, Executor(backend, threads, is_streaming=True), framing, target, recycles=True) as upscaler:
+    with FrameUpscaler(
+        chain, Executor(backend, threads, is_streaming=True), framing, target, recycles=True
+    ) as upscaler:
         stream, started = upscaler.stream(pictures, reuse=False), deque[Pending]()
 
         def collect() -> None:

@@ -8,19 +8,18 @@ from itertools import cycle, islice
 import av
 
 from upreel.cache import disk_cached
-from upreel.engines.backend import Backend, BUILT_IN_ON_CPU
+from upreel.engines.backend import BUILT_IN_ON_CPU
 from upreel.engines.devices import hardware, usable_cores
-from upreel.pipeline.frame_upscaler import FrameUpscaler
-from upreel.pipeline.executor import Executor
-from upreel.pipeline.throughput import frames_a_second
 from upreel.engines.timing import run_seconds, sample_band
+from upreel.media.picture import Picture
+from upreel.media.read.source import FileSource, Source
+from upreel.media.write.encoding import Encoder, Encoding
+from upreel.pipeline.executor import Executor
+from upreel.pipeline.filters.constant_rate import ConstantRate
+from upreel.pipeline.frame_upscaler import FrameUpscaler
+from upreel.pipeline.throughput import frames_a_second
 from upreel.planning.machines import Machines
 from upreel.planning.plan import Plan
-from upreel.media.write.encoding import Encoder, Encoding
-from upreel.media.picture import Picture
-from upreel.media.fields.deinterlace import progressive
-from upreel.media.read.source import FileSource, Source
-from upreel.pipeline.filters.constant_rate import ConstantRate
 from upreel.planning.prediction import Costs, Work
 
 TRIAL_FRAMES, HASTY_FRAMES = 32, 4  # a quarter as many are encoded too, and the difference gives a frame's cost
@@ -59,7 +58,9 @@ def _decoded(plan: Plan, source: Source, count: int) -> tuple[float, list[Pictur
     if not isinstance(source, FileSource):
         return 0, list(plan.chain.without(ConstantRate).filter_frames(next(source.sample_runs()), source))
     middle = source.timeline.packet_times[source.keyframes[len(source.keyframes) // 2]] if len(source.keyframes) else 0
-    pictures = list(islice(plan.chain.without(ConstantRate).filter_frames(source.pictures(int(middle)), source), 2 * count))
+    pictures = list(
+        islice(plan.chain.without(ConstantRate).filter_frames(source.pictures(int(middle)), source), 2 * count)
+    )
     return (time.process_time() - began) / len(pictures), pictures[: count // 2]
 
 

@@ -5,18 +5,18 @@ from dataclasses import replace
 from itertools import islice
 from math import ceil, inf
 
+from upreel.errors import Refused
+from upreel.media.read.source import Source
+from upreel.media.write.codecs import frames_held
 from upreel.pipeline.crops import busiest
 from upreel.pipeline.gate import blending_decibels
-from upreel.errors import Refused
+from upreel.pipeline.layout import Hardware, Layout
+from upreel.planning import memory
 from upreel.planning.costs import measure_costs, work_of
 from upreel.planning.machines import Machines
 from upreel.planning.plan import Plan
-from upreel.media.write.codecs import frames_held
-from upreel.media.read.source import Source
-from upreel.planning import memory
-from upreel.pipeline.layout import Hardware, Layout
 from upreel.planning.prediction import LayoutConstraints, check_fits, fastest, layouts, predict
-from upreel.settings import MOST_WORKERS, Settings
+from upreel.settings import MOST_WORKERS
 
 PROGRAM_BYTES = 200e6  # Python and the libraries
 RUNTIME_BYTES = 150e6  # of a graph runtime itself
@@ -78,7 +78,9 @@ def with_layout(plan: Plan, source: Source, constraints: LayoutConstraints, mach
     return _within(plan, source, limit, machines) if constraints.memory_bytes or not plan.backend.fuses else plan
 
 
-def _for_real_time(plan: Plan, source: Source, constraints: LayoutConstraints, machines: Machines, options: list[Layout]) -> Layout:
+def _for_real_time(
+    plan: Plan, source: Source, constraints: LayoutConstraints, machines: Machines, options: list[Layout]
+) -> Layout:
     """A stream gains nothing from speed beyond its own, so it takes the least of a cluster that gives that."""
     if constraints.workers or not plan.hardware.is_cluster:
         return options[0]
@@ -123,9 +125,7 @@ def _within(plan: Plan, source: Source, limit: float, machines: Machines) -> Pla
         is_split = layout.tiles == (1, 1) and plan.backend.fuses
         layout = replace(layout, is_frugal=True, tiles=(max(layout.cores, 2), 1) if is_split else layout.tiles)
     frames = frame_bytes(plan, layout)
-    layout, chain = memory.fitted(
-        layout, plan.chain, plan.backend, plan.formats, max(limit - frames, limit / 4)
-    )
+    layout, chain = memory.fitted(layout, plan.chain, plan.backend, plan.formats, max(limit - frames, limit / 4))
     if layout != plan.layout:
         log.info("to fit %.0f MB of memory, one frame is made at a time, in %s tiles", limit / 1e6, layout.tiles_text)
     plan = replace(plan, layout=layout, chain=chain)
@@ -133,7 +133,7 @@ def _within(plan: Plan, source: Source, limit: float, machines: Machines) -> Pla
         plan = _with_note(
             plan,
             f"decoding and encoding at this size take about {frames / 1e6:,.0f} MB, which tiles cannot lessen;"
-            " --codec prores or Y4M takes least"
+            " --codec prores or Y4M takes least",
         )
     if not (at_most := chain.network.at_most):
         return plan
@@ -142,8 +142,8 @@ def _within(plan: Plan, source: Source, limit: float, machines: Machines) -> Pla
     _, rows, columns = busiest(planes[0], *map(min, at_most, planes[0].shape))
     decibels = machines.call(blending_decibels, chain, plan.backend, whole.cropped(planes, rows, columns))
     plan = _with_note(
-            plan,
+        plan,
         f"a whole frame does not fit in memory, so parts of {len(columns)}x{len(rows)} overlap and blend:"
-        f" on a busy crop, blending is {decibels} dB from running whole"
+        f" on a busy crop, blending is {decibels} dB from running whole",
     )
     return replace(plan, tile_difference=decibels)

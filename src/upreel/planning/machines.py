@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from upreel.engines.backend import Backend
 from upreel.engines.devices import usable_cores, usable_memory
-from upreel.pipeline.executor import Executor
 from upreel.engines.timing import link_speed
+from upreel.pipeline.executor import Executor
 from upreel.pipeline.layout import Hardware, Layout, Node
 from upreel.pipeline.split_executor import local_executor
 

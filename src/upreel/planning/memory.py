@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import replace
 
 from upreel.engines.backend import Backend
-from upreel.pipeline.chain import FilterChain
 from upreel.engines.tensors import HEADROOM, depth_of, dtype_of, peak_bytes
-from upreel.pipeline.executor import MOST_STREAMS
 from upreel.errors import Refused
 from upreel.media.formats import PictureFormat
 from upreel.models.layers import Graph
 from upreel.models.program import WHOLE, Program, Tile, read_region
+from upreel.pipeline.chain import FilterChain
+from upreel.pipeline.executor import MOST_STREAMS
 from upreel.pipeline.layout import Layout
 from upreel.pipeline.stages import tensor_bytes
 

@@ -90,7 +90,9 @@ class Plan:
         return self.delivery.encoding.codec in ("y4m", "raw") or self.source.is_live
 
     def upscaler_on(self, executor: Executor, *, recycles: bool = True) -> FrameUpscaler:
-        return FrameUpscaler(self.chain, executor, self.delivery.framing, self.delivery.encoding.format, recycles=recycles)
+        return FrameUpscaler(
+            self.chain, executor, self.delivery.framing, self.delivery.encoding.format, recycles=recycles
+        )
 
     def devices(self, workers: int) -> int:
         """The GPUs that it takes, or without one, the cores."""

@@ -3,9 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Callable
 from dataclasses import replace
-from fractions import Fraction
 
 from upreel.errors import Refused
 from upreel.media.colour import COLORSPACES, primaries_of

@@ -141,7 +141,9 @@ def layouts(constraints: LayoutConstraints, hardware: Hardware, *, on_gpu: bool)
     if hardware.is_cluster:
         return list(dict.fromkeys(_on_a_cluster(constraints, hardware, on_gpu)))
     cores = hardware.nodes[0].cores
-    counts = [constraints.workers] if constraints.workers else range(1, max(cores // CORES_A_WORKER, hardware.gpus, 1) + 1)
+    counts = (
+        [constraints.workers] if constraints.workers else range(1, max(cores // CORES_A_WORKER, hardware.gpus, 1) + 1)
+    )
     counts = list(dict.fromkeys(min(count, constraints.most_workers) for count in counts))
     return [Layout(count, constraints.tiles or (1, 1), constraints.stages or 1, cores=cores) for count in counts]
 
@@ -160,10 +162,14 @@ def _on_a_cluster(constraints: LayoutConstraints, hardware: Hardware, on_gpu: bo
                 most if on_gpu else 1
             ]
             for cores in (
-                [max(sizes)] if constraints.workers else [sizes[0], *(size for size in sizes if size in (*SPLITS, most))]
+                [max(sizes)]
+                if constraints.workers
+                else [sizes[0], *(size for size in sizes if size in (*SPLITS, most))]
             ):
                 workers = constraints.workers or max(hardware.places(cores, on_gpu=on_gpu) // (lanes * stages), 1)
-                yield Layout(min(workers, constraints.most_workers), constraints.tiles or (1, lanes), stages, lanes, cores)
+                yield Layout(
+                    min(workers, constraints.most_workers), constraints.tiles or (1, lanes), stages, lanes, cores
+                )
 
 
 def check_fits(layout: Layout, hardware: Hardware, *, on_gpu: bool) -> None:

@@ -32,7 +32,9 @@ def span_of_all_tracks(tracks: TrackSource | None, alignment: Alignment) -> tupl
     return alignment.start, alignment.start + max(ends, default=Fraction(0)) - alignment.tracks_cut.start
 
 
-def constant_rate_for(source: Source, rate: Fraction, cut: Cut, filled: tuple[Fraction, Fraction] | None) -> ConstantRate:
+def constant_rate_for(
+    source: Source, rate: Fraction, cut: Cut, filled: tuple[Fraction, Fraction] | None
+) -> ConstantRate:
     """In step with the source's frames. `filled` are seconds that need pictures even where the source has none."""
     period, (start, _) = source.clock / rate, cut.in_ticks(source.clock)
     if not isinstance(source, FileSource):

@@ -16,22 +16,20 @@ from upreel.cluster.connection import connected, machines_for
 from upreel.errors import as_upreel_error
 from upreel.files import is_url
 from upreel.jobs.destination import Destination
-from upreel.jobs.job import Milestones
-from upreel.media.errors import translate_errors
-from upreel.jobs.job import run_job
-from upreel.planning.layouts import make_plan
-from upreel.planning.machines import Machines
+from upreel.jobs.job import Milestones, run_job
 from upreel.jobs.naming import make_folder, single_output
-from upreel.pipeline.prefetch import in_background
-from upreel.planning.plan import Plan
-from upreel.tools.preview import draw_crops
 from upreel.jobs.report import Report
-from upreel.media.read.inputs import open_source
-from upreel.planning.planner import Models
+from upreel.live.counters import LiveReport
 from upreel.live.options import live_settings
 from upreel.live.session import Session
-from upreel.live.counters import LiveReport
+from upreel.media.errors import translate_errors
+from upreel.media.read.inputs import open_source
 from upreel.media.read.location import CONFINED
+from upreel.pipeline.prefetch import in_background
+from upreel.planning.layouts import make_plan
+from upreel.planning.machines import Machines
+from upreel.planning.plan import Plan
+from upreel.planning.planner import Models
 from upreel.service.config import Config
 from upreel.service.guard import Guard
 from upreel.service.messages import RunnerCommand, RunnerEvent
@@ -40,6 +38,7 @@ from upreel.service.store import Job, Store
 from upreel.service.watchdog import Heartbeat, StopEvent
 from upreel.service.watched_names import watched_stem
 from upreel.settings import Settings
+from upreel.tools.preview import draw_crops
 
 PROGRESS_SECONDS = 0.5
 UNLIMITED_SECONDS = 10**8

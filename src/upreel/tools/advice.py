@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from upreel.errors import Refused
+from upreel.pipeline.layout import Hardware, Node
+from upreel.planning import memory
+from upreel.planning.chunks import LEAST_CHUNK_SECONDS
 from upreel.planning.costs import measure_costs, work_of
+from upreel.planning.gpu_specs import GPUS, HOST_LINK, layer_seconds_on
 from upreel.planning.layouts import candidates_for, frame_bytes
 from upreel.planning.machines import Machines
-from upreel.planning.chunks import LEAST_CHUNK_SECONDS
 from upreel.planning.plan import Plan
-from upreel.planning import memory
-from upreel.planning.gpu_specs import GPUS, HOST_LINK, layer_seconds_on
-from upreel.pipeline.layout import Hardware, Node
 from upreel.planning.prediction import Costs, Prediction, Work, fastest, predict
 from upreel.settings import Settings
 

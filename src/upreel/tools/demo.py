@@ -10,13 +10,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 from upreel.jobs.destination import Destination
 from upreel.jobs.job import Progress, run_job
-from upreel.planning.layouts import make_plan
-from upreel.tools.preview import draw_crops, write_rgb_clip
 from upreel.jobs.report import Report
-from upreel.planning.planner import Models
 from upreel.media.read.location import file_location
 from upreel.media.read.source import FileSource
+from upreel.planning.layouts import make_plan
+from upreel.planning.planner import Models
 from upreel.settings import Settings
+from upreel.tools.preview import draw_crops, write_rgb_clip
 
 SIZE, FRAMES, DRIFT = (1920, 1080), 24, 3
 OVERSAMPLING = 2

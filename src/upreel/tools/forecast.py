@@ -9,13 +9,13 @@ from pathlib import Path
 
 from upreel.errors import UpreelError
 from upreel.files import is_local
-from upreel.planning.costs import measure_costs, work_of
 from upreel.media.errors import translate_errors
-from upreel.planning.layouts import make_plan
 from upreel.media.read.inputs import open_source
-from upreel.planning.planner import Models
 from upreel.media.read.location import locate
 from upreel.media.read.source import picture_stream
+from upreel.planning.costs import measure_costs, work_of
+from upreel.planning.layouts import make_plan
+from upreel.planning.planner import Models
 from upreel.planning.prediction import predict
 from upreel.settings import Settings
 

@@ -4,14 +4,13 @@ from dataclasses import asdict
 from typing import Any
 
 from upreel.engines.backend import candidates
-from upreel.pipeline.chain import FilterChain
 from upreel.errors import Refused
-from upreel.planning.layouts import make_plan
 from upreel.media.read.inputs import open_source
-from upreel.planning.planner import Models
 from upreel.media.read.source import FileSource
 from upreel.media.tracks.streams import describe
 from upreel.models.loading import load_model
+from upreel.planning.layouts import make_plan
+from upreel.planning.planner import Models
 from upreel.settings import Settings
 
 

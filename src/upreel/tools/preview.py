@@ -11,28 +11,28 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from upreel.engines.backend import Backend, BUILT_IN_ON_CPU
-from upreel.pipeline.crops import busiest
+from upreel.engines.backend import BUILT_IN_ON_CPU
 from upreel.engines.devices import usable_cores
-from upreel.pipeline.frame_upscaler import FrameUpscaler
-from upreel.pipeline.executor import Executor
 from upreel.errors import Refused
 from upreel.files import atomic_write
-from upreel.tools.advice import Estimate, estimate
 from upreel.jobs.destination import Destination
 from upreel.media.errors import translate_errors
-from upreel.planning.layouts import make_plan
-from upreel.planning.machines import Machines
-from upreel.planning.plan import Plan
-from upreel.media.read.inputs import input_identities, open_source
-from upreel.planning.planner import Models
+from upreel.media.fields.deinterlace import progressive
 from upreel.media.formats import RGB, Colour, PictureFormat
 from upreel.media.frames import new_frame, planes_of
 from upreel.media.framing import Framing, Viewing
 from upreel.media.picture import Picture
-from upreel.media.fields.deinterlace import progressive
+from upreel.media.read.inputs import input_identities, open_source
 from upreel.media.read.source import FileSource
+from upreel.pipeline.crops import busiest
+from upreel.pipeline.executor import Executor
+from upreel.pipeline.frame_upscaler import FrameUpscaler
+from upreel.planning.layouts import make_plan
+from upreel.planning.machines import Machines
+from upreel.planning.plan import Plan
+from upreel.planning.planner import Models
 from upreel.settings import Settings
+from upreel.tools.advice import Estimate, estimate
 
 PANEL = 640, 480  # output pixels shown of each version
 CONTEXT = 24  # source pixels around a crop that are upscaled with it and not shown

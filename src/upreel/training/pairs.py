@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from upreel.errors import Refused
-from upreel.upscaler import Upscaler
 from upreel.media.frames import planes_of
 from upreel.training import motion
 from upreel.training.degrade import Damage, degraded, to_frames
 from upreel.training.recipe import Recipe
+from upreel.upscaler import Upscaler
 
 CLIP_FRAMES = 6
 FLAT_GRADIENT = 2.0  # a patch is flat if neighbouring pixels differ by less than this on average, in 8-bit levels

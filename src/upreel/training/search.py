@@ -12,14 +12,14 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from upreel.engines.backend import candidates
-from upreel.pipeline.chain import FilterChain, build_chain
 from upreel.engines.devices import usable_cores
-from upreel.pipeline.throughput import frames_a_second
 from upreel.errors import Refused
 from upreel.jobs.destination import Destination
 from upreel.media.formats import Colour, PictureFormat
 from upreel.models.model import Model
 from upreel.models.quantised import to_onnx
+from upreel.pipeline.chain import build_chain
+from upreel.pipeline.throughput import frames_a_second
 from upreel.training.fit import fit, new_network
 from upreel.training.front import Point, draw
 from upreel.training.pairs import Observer, Pair, make_pairs

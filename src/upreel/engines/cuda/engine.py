@@ -12,13 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from upreel.engines.base import Engine
-from upreel.engines.base import Plane
-from upreel.engines.base import Submission
-from upreel.engines.base import is_on_host
-from upreel.engines.base import view
-from upreel.engines.tensors import HEADROOM, dtype_of, lifetimes, peak_bytes, regions_of, shape_of
+from upreel.engines.base import Engine, Plane, Submission, is_on_host, view
 from upreel.engines.finite import NotFinite
+from upreel.engines.tensors import HEADROOM, dtype_of, lifetimes, peak_bytes, regions_of, shape_of
 from upreel.errors import UpreelError
 from upreel.models.layers import Layer, ShuffleToPlane, Size
 from upreel.models.program import WHOLE, Area, Band, Program, Region, Tile
@@ -64,7 +60,9 @@ class DeviceEngine(Engine):
         self._idle: dict[Area, list[_Slot]] = defaultdict(list)
         self._plans: dict[Area, list[tuple[Launch, set[Layer]]]] = {}
         # For each float model, a number that its last layer makes other than zero if it gives NaN or infinity.
-        self._model_names = list(dict.fromkeys(each.model_name for each in program.layers if isinstance(each, ShuffleToPlane)))
+        self._model_names = list(
+            dict.fromkeys(each.model_name for each in program.layers if isinstance(each, ShuffleToPlane))
+        )
         self._flags = torch.zeros(len(self._model_names), dtype=torch.float32, device=self.device)
         if self.is_cuda:
             self._streams = [torch.cuda.Stream(self.device) for _ in range(3)]

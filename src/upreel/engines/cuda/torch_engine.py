@@ -13,7 +13,7 @@ from upreel.engines.cuda.engine import DeviceEngine, Launch
 from upreel.engines.tensors import BYTE_OFFSET, by_source, depth_of, dtype_of, integer_bias, localised, padded
 from upreel.models import layers
 from upreel.models.formula import evaluate
-from upreel.models.int8 import MIN_RESIDUAL, LEVEL_OFFSET
+from upreel.models.int8 import LEVEL_OFFSET, MIN_RESIDUAL
 from upreel.models.layers import MIX_BITS, TAP_BITS, WHITE, Layer
 from upreel.models.light import Arithmetic, mix_in_linear_light
 from upreel.models.program import Region

@@ -10,12 +10,11 @@ import triton
 from numpy.typing import NDArray
 from torch import Tensor
 
-from upreel.engines.cuda import conv_kernels
-from upreel.engines.cuda import plane_kernels
+from upreel.engines.cuda import conv_kernels, plane_kernels
 from upreel.engines.cuda.engine import Launch
-from upreel.engines.tensors import by_source, depth_of, dtype_of, integer_bias, localised, padded
 from upreel.engines.cuda.torch_engine import Function, TorchEngine
 from upreel.engines.cuda.tunings import TUNINGS
+from upreel.engines.tensors import by_source, depth_of, dtype_of, integer_bias, localised, padded
 from upreel.models import layers
 from upreel.models.formula import Formula, evaluate
 from upreel.models.layers import Layer

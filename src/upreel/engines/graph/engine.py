@@ -10,8 +10,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from upreel.engines.base import BlockingEngine
-from upreel.engines.base import view
+from upreel.engines.base import BlockingEngine, view
 from upreel.engines.finite import add_nan_probes
 from upreel.models.layers import Graph
 from upreel.models.program import WHOLE, Area, Program, Region, read_region

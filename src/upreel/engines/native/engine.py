@@ -92,7 +92,8 @@ class NativeEngine(BlockingEngine):
         flags = [
             (layer.model_name, table[:, HEADER.index("not_finite")])
             for task, table in zip(schedule.tasks, tables)
-            if isinstance(layer := task.tensors[0][0], ShuffleToPlane) or (isinstance(layer, Unpack) and layer.depth is None)
+            if isinstance(layer := task.tensors[0][0], ShuffleToPlane)
+            or (isinstance(layer, Unpack) and layer.depth is None)
         ]
         constants = [array for task in schedule.tasks for array in task.step.constants]
         return _Workspace(calls, tables, flags, [memory, *constants])

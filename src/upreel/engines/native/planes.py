@@ -128,7 +128,9 @@ class LightMix(Kernel):
         )
         with e.loop(call.start, call.stop, 4 * e.lanes) as x:  # wide, as each step waits for the one before
             planes = [e.convert(e.read(each.kind(4 * e.lanes), each.pixel(0, x)), F32) for each in call.inputs]
-            e.write(to_levels(e, e.round(mix_in_linear_light(planes, self.weights, arithmetic))), call.output.pixel(0, x))
+            e.write(
+                to_levels(e, e.round(mix_in_linear_light(planes, self.weights, arithmetic))), call.output.pixel(0, x)
+            )
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from typing import Literal, NamedTuple
 import av
 from av.filter import Graph
 
-from upreel.media.fields.cadence import FILM, Evidence, Kind, Pair, compared, is_linked, likeliest, pairs_in, survey
 from upreel.media.ffmpeg_filters import add_source, drain
+from upreel.media.fields.cadence import FILM, Evidence, Kind, Pair, compared, is_linked, likeliest, pairs_in, survey
 from upreel.media.frames import new_frame, planes_of
 from upreel.media.picture import Picture
 from upreel.media.read.source import Source
@@ -155,7 +155,9 @@ class _Verdict(NamedTuple):
     continues: bool
 
 
-def _judged(pictures: Iterable[Picture], fields: DeinterlacePlan, source: Source) -> Iterator[tuple[Neighbours, _Verdict]]:
+def _judged(
+    pictures: Iterable[Picture], fields: DeinterlacePlan, source: Source
+) -> Iterator[tuple[Neighbours, _Verdict]]:
     """Each picture with the one before and after it."""
     usual = {"progressive": [Kind.PROGRESSIVE], "video": [Kind.VIDEO], "film": FILM}[fields.usual]
     waiting: deque[Picture] = deque()

@@ -14,8 +14,8 @@ import av
 from upreel.media.ffmpeg_filters import filtered
 from upreel.media.formats import SITINGS
 from upreel.media.frames import as_planar, format_of
-from upreel.media.read.location import DECODER_OPTIONS
 from upreel.media.picture import Orientation, Picture, check_size, side_data_of
+from upreel.media.read.location import DECODER_OPTIONS
 
 DEEPEST_REORDERING = 17
 BOTTOM_FIRST_ORDERS = (3, 5)  # of FFmpeg's AVFieldOrder

@@ -17,8 +17,8 @@ from av.codec.hwaccel import HWAccel
 
 from upreel.errors import Refused, without_secrets
 from upreel.files import is_local, is_url, path_of
-from upreel.media.read.network import http_options
 from upreel.media.picture import LARGEST_INPUT
+from upreel.media.read.network import http_options
 
 NUMBER = re.compile(r"%(0\d+)?d")
 NETWORK_TIMEOUT_SECONDS = 30

@@ -19,12 +19,12 @@ from av.codec.hwaccel import HWAccel
 from av.video.frame import PictureType
 
 from upreel.errors import Refused, UpreelError
+from upreel.media.formats import UNSPECIFIED
+from upreel.media.picture import LARGEST_INPUT, Picture, check_size
 from upreel.media.read import decoding
 from upreel.media.read.decoding import Traits
-from upreel.media.formats import UNSPECIFIED
 from upreel.media.read.location import Location, packets_of
 from upreel.media.read.losses import Loss, cut_short, find_losses
-from upreel.media.picture import LARGEST_INPUT, Picture, check_size
 from upreel.media.read.scan import MISSING, scan
 from upreel.media.read.siting import is_plainly_centred
 from upreel.media.read.timeline import clock_for, timeline_of
@@ -168,7 +168,9 @@ class FileSource(Source):
 
     @property
     def info(self) -> SourceInfo:
-        return replace(super().info, other_bytes_a_second=float(self.scan.other_bytes * self.rate / len(self.scan.packets)))
+        return replace(
+            super().info, other_bytes_a_second=float(self.scan.other_bytes * self.rate / len(self.scan.packets))
+        )
 
     def read_through(self, location: Location, accelerator: HWAccel | None = None) -> "FileSource":
         """The same scanned file, reached another way or decoded by hardware."""

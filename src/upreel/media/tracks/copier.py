@@ -15,12 +15,11 @@ from av.stream import Stream
 
 from upreel.errors import UpreelError
 from upreel.media.read.location import Location, packets_of
-from upreel.media.tracks.subtitles import MOVABLE, Canvas
 from upreel.media.read.scan import Scan
-from upreel.media.tracks.silence import PLAIN_PCM, SilenceFiller
 from upreel.media.tracks.mapping import Method
-from upreel.media.tracks.streams import codec_name
-from upreel.media.tracks.streams import is_cover
+from upreel.media.tracks.silence import PLAIN_PCM, SilenceFiller
+from upreel.media.tracks.streams import codec_name, is_cover
+from upreel.media.tracks.subtitles import MOVABLE, Canvas
 
 # Tags that describe the old file's structure or sizes.
 STALE_TAGS = re.compile(

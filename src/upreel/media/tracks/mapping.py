@@ -2,15 +2,12 @@
 
 import io
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import av
-from av.stream import Disposition, Stream
+from av.stream import Stream
 
-from upreel.media.tracks.streams import codec_name
-from upreel.media.tracks.streams import describe
-from upreel.media.tracks.streams import is_cover
-from upreel.media.tracks.track_source import TrackSource
+from upreel.media.tracks.streams import codec_name, describe, is_cover
 
 MUXERS = {
     ".mp4": "mp4",

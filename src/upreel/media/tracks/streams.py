@@ -1,6 +1,5 @@
 """Names and describes a container's streams."""
 
-import av
 from av.stream import Disposition, Stream
 
 

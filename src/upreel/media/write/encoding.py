@@ -10,10 +10,10 @@ import av
 from av.video.frame import PictureType
 
 from upreel.errors import Refused
-from upreel.media.write.codecs import CAPTION_CODECS, CODECS, STILL_CODECS
-from upreel.media.write.embedding import with_captions, with_profile
 from upreel.media.formats import PictureFormat
 from upreel.media.frames import tag
+from upreel.media.write.codecs import CAPTION_CODECS, CODECS, STILL_CODECS
+from upreel.media.write.embedding import with_captions, with_profile
 from upreel.media.write.hdr import StaticHdr
 from upreel.units import quantity
 

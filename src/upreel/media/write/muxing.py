@@ -15,12 +15,12 @@ from av.container import OutputContainer
 from numpy.typing import NDArray
 
 from upreel.errors import Refused, UpreelError
-from upreel.media.tracks.copier import TrackCopier, Cut, copy_tags, cut_chapters
+from upreel.media.read.location import TAG_ERRORS
+from upreel.media.tracks.copier import Cut, TrackCopier, copy_tags, cut_chapters
+from upreel.media.tracks.mapping import Method
+from upreel.media.tracks.subtitles import Canvas
 from upreel.media.tracks.track_source import TrackSource
 from upreel.media.write.encoding import Encoding
-from upreel.media.read.location import TAG_ERRORS
-from upreel.media.tracks.subtitles import Canvas
-from upreel.media.tracks.mapping import Method
 from upreel.media.write.verification import Contents, verify
 
 QUICKTIME = ("mp4", "mov")

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from upreel.errors import UpreelError
 from upreel.media.read.location import TAG_ERRORS, demuxed
-from upreel.media.tracks.streams import codec_name
-from upreel.media.tracks.streams import is_cover
+from upreel.media.tracks.streams import codec_name, is_cover
 
 TIME_TOLERANCE = 0.0015  # seconds; Matroska keeps times to the millisecond
 END_TOLERANCE = 0.15  # seconds, for audio that a container cuts into packets of its own

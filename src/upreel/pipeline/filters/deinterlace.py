@@ -25,7 +25,13 @@ class Deinterlace(FrameFilter):
     @property
     def key(self) -> dict[str, str]:
         plan = self.plan
-        values = plan.usual, [kind.value for kind in plan.allowed], plan.is_top_first, plan.frame_rate, plan.trusts_flags
+        values = (
+            plan.usual,
+            [kind.value for kind in plan.allowed],
+            plan.is_top_first,
+            plan.frame_rate,
+            plan.trusts_flags,
+        )
         return {"plan": " ".join(map(str, values))}
 
     @property
