@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 from upreel.errors import Refused, UpreelError
 
 if TYPE_CHECKING:
-    from upreel.api import LiveReport, Upscaler, stream, upscale
-    from upreel.jobs.report import Report
+    from upreel.api import (Forecast, LiveReport, Outcome, Preview, Report, Scores, Upscaler, batch, compare, estimate, inspect, preview, stream, upscale)
 
-__all__ = ["LiveReport", "Refused", "Report", "UpreelError", "Upscaler", "stream", "upscale"]
+__all__ = ["Forecast", "LiveReport", "Outcome", "Preview", "Refused", "Report", "Scores", "UpreelError", "Upscaler", "batch", "compare", "estimate", "inspect", "preview", "stream", "upscale"]
 
 
 def __getattr__(name: str) -> Any:

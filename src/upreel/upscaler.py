@@ -19,10 +19,9 @@ from upreel.pipeline.frame_upscaler import FrameUpscaler, Pending
 from upreel.pipeline.split_executor import local_executor
 from upreel.planning.delivery import IN_MEMORY
 from upreel.planning.planner import Planner
-from upreel.settings import Settings
+from upreel.settings import FilePath, Settings
 
 Image = TypeVar("Image", NDArray, av.VideoFrame)
-PathLike = str | os.PathLike[str]
 
 PICTURE_OPTIONS = (
     *("profile", "to", "scale", "fit", "crop", "aspect", "clean", "strength", "passes", "no_color_lock", "no_reuse"),
@@ -38,7 +37,7 @@ class Upscaler:
     in 0..1, and comes back in the same form. A frame comes back planar and upright, with its time and colour tags.
     """
 
-    def __init__(self, model: PathLike = "auto", **options: Any) -> None:
+    def __init__(self, model: FilePath = "auto", **options: Any) -> None:
         settings = Settings.of({**options, "model": model})
         given = {name.replace("-", "_") for name, value in options.items() if value not in (None, False)}
         unusable = given - set(PICTURE_OPTIONS) | {name for name in FILE_OPTIONS if getattr(settings, name)}

@@ -13,7 +13,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from upreel.engines.frames import FrameUpscaler
+from upreel.pipeline.frame_upscaler import FrameUpscaler
 
 import upreel
 from tests import clips
@@ -167,7 +167,7 @@ def test_it_steps_down_before_it_drops_and_comes_back(monkeypatch):
     real, until = FrameUpscaler._timed, time.monotonic() + 1e9
 
     def slowed(self, *arguments):
-        if self.treatment.model and self.treatment.model.name == "standard" and time.monotonic() < until:
+        if self.chain.model and self.chain.model.name == "standard" and time.monotonic() < until:
             time.sleep(0.4)
         real(self, *arguments)
 

@@ -5,14 +5,8 @@ import sys
 
 import typer
 
-from upreel.cli import jobs as queueing
-from upreel.cli import live as streaming
-from upreel.cli import models
-from upreel.cli import plan as planning
-from upreel.cli import serve as serving
-from upreel.cli import tools as looking
-from upreel.cli import train as training
-from upreel.cli import upscale as upscaling
+from upreel.cli import jobs, live, models, plan, serve, tools, train, upscale
+from upreel.cli.options import with_verbose
 from upreel.errors import as_upreel_error
 
 INTERRUPTED = 130
@@ -26,12 +20,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (upscaling.upscale, looking.preview, looking.inspect, looking.compare, upscaling.demo):
-    app.command()(command)
-for command in (planning.plan, streaming.live, serving.serve, training.train, training.search):
-    app.command()(command)
+for command in (upscale.upscale, tools.preview, tools.inspect, tools.compare, upscale.demo):
+    app.command()(with_verbose(command))
+for command in (plan.plan, live.live, serve.serve, train.train, train.search):
+    app.command()(with_verbose(command))
 app.add_typer(models.app, name="models")
-app.add_typer(queueing.app, name="jobs")
+app.add_typer(jobs.app, name="jobs")
 
 
 def main() -> None:

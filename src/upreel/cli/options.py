@@ -7,10 +7,12 @@ from typing import Annotated, Any, get_origin
 
 import typer
 
+from upreel.logs import show_log
 from upreel.options import Declaration, declarations, flag
 from upreel.settings import Settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON on standard output.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Log each decision and fallback on standard error.")]
 Command = Callable[..., Any]
 
 
@@ -27,13 +29,30 @@ def with_options(
             return command(convert(given), **values)
 
         _, *own = inspect.signature(command).parameters.values()
-        parameters = [*own, *(_parameter(name, each) for name, each in declared.items())]
-        parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in parameters]
-        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
-        return wrapper
+        return _with_parameters(wrapper, [*own, *(_parameter(name, each) for name, each in declared.items())])
 
     return decorate
+
+
+def with_verbose(command: Command) -> Command:
+    """Give a command `-v`."""
+
+    @functools.wraps(command)
+    def wrapper(verbose: bool, **values: Any) -> Any:
+        if verbose:
+            show_log()
+        return command(**values)
+
+    option = inspect.Parameter("verbose", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Verbose)
+    return _with_parameters(wrapper, [*inspect.signature(command).parameters.values(), option])
+
+
+def _with_parameters(wrapper: Command, parameters: list[inspect.Parameter]) -> Command:
+    """Typer reads a command's options from its signature."""
+    parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in parameters]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    return wrapper
 
 
 def with_settings(*without: str) -> Callable[[Command], Command]:

@@ -25,16 +25,13 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Explain the layout and predict the speed, on the hardware here or on hardware that the options describe."""
-    from upreel.cluster.connection import machines_for
+    from upreel.cluster.connection import planner_for
     from upreel.media.errors import translate_errors
-    from upreel.media.read.inputs import open_source
-    from upreel.planning.layouts import make_plan
-    from upreel.planning.planner import Models
     from upreel.tools.advice import Description, advise
 
     if link and not quantity(link):
         raise Refused(f"--link {link} must be bits a second, such as 100G")
     described = Description(nodes, cores, gpus, gpu and gpu.lower(), gpu_fps, quantity(link), fps)
-    with translate_errors(), machines_for(settings) as machines, open_source(source, settings) as video:
-        advice = advise(make_plan(video, None, settings, Models(settings, machines)), settings, machines, described)
+    with translate_errors(), planner_for(settings) as planner, planner.open(source) as video:
+        advice = advise(video, planner, described)
     show(advice, as_json=as_json)

@@ -28,17 +28,15 @@ def preview(
     as_json: Json = False,
 ) -> None:
     """Show models beside Lanczos, as crops and a few moving seconds, and estimate a whole run's time and size."""
-    from upreel.tools.preview import preview
+    from upreel.tools.preview import write_preview
 
-    versions = [replace(settings, model=model, overwrite=overwrite) for model in models or [os.fspath(settings.model)]]
-    files, estimates = preview(source, versions, output, seconds)
-    say(f"wrote {' and '.join(map(str, files))}")
-    for each in estimates:
-        say(
-            f"{each.model}: about {clock(each.seconds)} at {each.fps:.3g} fps, and {each.megabytes:,.0f} MB (predicted)"
-        )
+    result = write_preview(source, replace(settings, overwrite=overwrite), models or [], output, seconds)
+    say(f"wrote {' and '.join(result.files)}")
+    for each in result.estimates:
+        size = f"{each.megabytes:,.0f} MB"
+        say(f"{each.model}: about {clock(each.seconds)} at {each.fps:.3g} fps, and {size} (predicted)")
     if as_json:
-        show({"files": list(map(str, files)), "estimates": list(map(asdict, estimates))}, as_json=True)
+        show(asdict(result), as_json=True)
 
 
 @with_settings(*OF_A_RUN)
@@ -48,10 +46,9 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Say what a video or a model is, and what would be done with it."""
-    from upreel.models.loading import is_model_reference
-    from upreel.tools.inspection import inspect_model, inspect_video
+    from upreel.tools.inspection import inspect_file
 
-    show(inspect_model(file) if is_model_reference(file) else inspect_video(file, settings), as_json=as_json)
+    show(inspect_file(file, settings), as_json=as_json)
 
 
 def compare(
@@ -60,12 +57,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Measure the PSNR, SSIM and VMAF of a video's or a still's luma against the truth."""
-    from upreel.engines.devices import usable_cores
-    from upreel.media.metrics import score
-    from upreel.media.read.inputs import open_source
+    from upreel.tools.comparison import compare_videos
 
-    if truth == candidate == "-":
-        raise Refused("only one of the two can be standard input")
-    with open_source(truth, Settings()) as original, open_source(candidate, Settings()) as other:
-        scores = asdict(score(original.pictures(), other.pictures(), usable_cores()))
+    scores = asdict(compare_videos(truth, candidate))
     show(scores if as_json else scores | {"psnr": scores["psnr"] or "identical"}, as_json=as_json)

@@ -29,10 +29,9 @@ def upscale(
     estimate: Annotated[bool, typer.Option("--estimate", help="Only predict the time and the disk space.")] = False,
 ) -> int:
     """Upscale videos or stills. If a run stops, the same command resumes it."""
-    from upreel.cluster.connection import machines_for
+    from upreel.cluster.connection import planner_for
     from upreel.jobs.job import run_job
     from upreel.jobs.naming import is_batch, single_output
-    from upreel.planning.planner import Models
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are removed
     if estimate or is_batch(inputs):
@@ -42,13 +41,12 @@ def upscale(
             "-o - writes video to standard output, so that must be a pipe or a file, and --json cannot be used"
         )
     destination = single_output(inputs[0], output, settings)
-    with machines_for(settings) as machines, progress_bar() as bar:
+    with planner_for(settings) as planner, progress_bar() as bar:
         report = run_job(
             inputs[0],
             destination,
-            settings,
-            Models(settings, machines),
-            bar.frames_of(Path(without_secrets(inputs[0])).name),
+            planner,
+            bar.frames_of(Path(without_secrets(inputs[0])).name)
         )
     _tell(report)
     if as_json:
@@ -68,20 +66,18 @@ def _tell(report: Report) -> None:
 
 
 def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_json: bool, only_estimate: bool) -> int:
-    from upreel.cluster.connection import machines_for
+    from upreel.cluster.connection import planner_for
     from upreel.jobs.batch import Batch
     from upreel.jobs.naming import is_batch, list_batch
-    from upreel.planning.planner import Models
     from upreel.tools.forecast import forecast
 
     listing = list_batch(inputs, None if only_estimate and not is_batch(inputs) else output, settings)
     for text, reason in listing.passed_over.items():
         say(f"passed over {text}: {reason}")
     done, skipped, failed, statuses = [], [], [], set()
-    with machines_for(settings) as machines, progress_bar() as bar:
-        models = Models(settings, machines)
-        batch = Batch(listing, settings, models)
-        expected = forecast(batch.remaining, settings, models)
+    with planner_for(settings) as planner, progress_bar() as bar:
+        batch = Batch(listing, planner)
+        expected = forecast(batch.remaining, planner)
         if expected:
             free = "" if expected.free_megabytes is None else f" of the {expected.free_megabytes:,.0f} MB free"
             size = f"{expected.megabytes:,.0f} MB{free}"

@@ -80,7 +80,7 @@ class Cluster(Machines):
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._block_server: Any = None
         self._lock = threading.Lock()
-        self._shipped: tuple[Plan, Any, Storage] | None = None
+        self._shipped: tuple[Plan, tuple[Any, Any], Storage] | None = None  # with Ray's references to it and its source
 
     def __enter__(self) -> "Cluster":
         self._watcher.start()
@@ -185,7 +185,8 @@ class Cluster(Machines):
             chunks, stamp = journal.folder.parent.absolute(), stamp_of(file.location) if file else None
             storage = Storage(chunks, journal.key, journal.plan_path.read_bytes(), stamp, None, self.shares_storage)
             self._shipped = plan, (ray.put(plan), ray.put(file)), storage
-        return _Worker(self, self.group(plan.layout, plan.backend), *self._shipped[1:], journal)
+        _, job, storage = self._shipped
+        return _Worker(self, self.group(plan.layout, plan.backend), job, storage, journal)
 
 
 class _Worker(Worker):

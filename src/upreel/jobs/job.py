@@ -48,7 +48,7 @@ def open_job(text: str, output: Destination | Path, planner: Planner, progress: 
     with translate_errors():
         if isinstance(output, Destination):
             check_destination(output, text, settings)
-        with open_source(text, settings.sequence_rate, settings.work_dir) as source:
+        with planner.open(text) as source:
             yield Job(text, source, output, planner, progress, started)
 
 

@@ -23,7 +23,7 @@ class Task(NamedTuple):
 
 def tasks_of(plan: Plan, source: Source, chunks: Sequence[Chunk]) -> Iterator[Task]:
     if isinstance(source, FileSource):
-        return (Task(chunk, plan.frames / len(plan.chunks)) for chunk in chunks)
+        return (Task(chunk, (plan.frames or 0) / len(plan.chunks)) for chunk in chunks)
     return _runs(plan, source)
 
 

@@ -12,7 +12,7 @@ import av
 from av.container import InputContainer
 
 from upreel.errors import Refused
-from upreel.jobs.overlap import Ahead
+from upreel.pipeline.prefetch import Prefetcher
 from upreel.live.addresses import SILENT_SECONDS, Address
 from upreel.live.clock import Clock
 from upreel.live.options import LiveOptions
@@ -20,10 +20,10 @@ from upreel.live.pacing import Pacer
 from upreel.live.sink import CLOCK, Sink
 from upreel.live.tally import LiveTally
 from upreel.live.tracks import Tracks
-from upreel.media.location import DECODER_OPTIONS, TAG_ERRORS, confinement, demuxed
+from upreel.media.read.location import DECODER_OPTIONS, TAG_ERRORS, confinement, demuxed
 from upreel.media.picture import Picture
-from upreel.media.source import OnePassSource, picture_stream
-from upreel.media.timeline import USUAL_RATES
+from upreel.media.read.source import OnePassSource, picture_stream
+from upreel.media.read.timeline import USUAL_RATES
 
 QUEUE_BYTES, QUEUE_PACKETS = 64 << 20, 900
 RETRY_SECONDS = 0.5
@@ -128,7 +128,7 @@ class Feed:
         size = stream.codec_context.width * stream.codec_context.height * 3 * (stream.codec_context.name == "rawvideo")
         depth = max(min(QUEUE_BYTES // (size or 1), QUEUE_PACKETS), 4)
         is_paced = self.address.kind == "file" or self.address.scheme.startswith("http")
-        with Ahead(self._read(container, stream, tracks, is_paced), lambda: depth, self.stop.is_set) as packets:
+        with Prefetcher(self._read(container, stream, tracks, is_paced), lambda: depth, self.stop.is_set) as packets:
             try:
                 connection = Connection(self.address.name, stream, self._taken(iter(packets)))
             except Refused as error:

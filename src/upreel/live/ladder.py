@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 
 from upreel.engines.backend import Backend
 from upreel.engines.devices import usable_cores
-from upreel.engines.frames import FrameUpscaler, Pending
-from upreel.engines.rig import Rig
-from upreel.jobs.machines import Machines
-from upreel.jobs.plan import Plan
+from upreel.pipeline.frame_upscaler import FrameUpscaler, Pending
+from upreel.pipeline.executor import Executor
+from upreel.planning.machines import Machines
+from upreel.planning.plan import Plan
 from upreel.jobs.running import upscaler_on
 from upreel.live.tally import LiveTally
 from upreel.media.picture import Picture
@@ -31,39 +31,39 @@ class Rung:
     prepared: deque = field(default_factory=deque)
 
     def start(self, window: Sequence[Picture]) -> Pending:
-        if self.upscaler.treatment.window == 1:
+        if self.upscaler.chain.window == 1:
             window = [window[len(window) // 2]]
         return self.upscaler.start(window, self.prepared)
 
     @property
     def is_ready(self) -> bool:
-        return self.upscaler.rig.is_ready and (not self.trial or all(each.done() for each in self.trial.work))
+        return self.upscaler.executor.is_ready and (not self.trial or all(each.done() for each in self.trial.work))
 
 
 class Ladder:
     """The lower rungs run in this process, so a stream goes on while a cluster's workers start or are replaced."""
 
     def __init__(self, plan: Plan, machines: Machines, tally: LiveTally, stack: ExitStack) -> None:
-        model, cpu = plan.treatment.model, Backend("native", "int8")
+        model, cpu = plan.chain.model, Backend("native", "int8")
         assert model
         self.is_remote, fast = plan.hardware.is_cluster, load_model("fast")
         own = plan.backend if model.integer and not self.is_remote else cpu
-        lower = {"fast": replace(plan.treatment.plain, model=fast)} if model.digest != fast.digest else {}
-        rig = machines.rig(plan.backend, plan.layout, is_streaming=not plan.backend.fuses)
-        upscalers = {model.name: upscaler_on(plan, stack.enter_context(rig))}
-        for name, treatment in (lower | {PLAIN: plan.treatment.plain}).items():
+        lower = {"fast": replace(plan.chain.plain, model=fast)} if model.digest != fast.digest else {}
+        executor = machines.executor(plan.backend, plan.layout, is_streaming=not plan.backend.fuses)
+        upscalers = {model.name: upscaler_on(plan, stack.enter_context(executor))}
+        for name, chain in (lower | {PLAIN: plan.chain.plain}).items():
             upscalers[name] = upscaler_on(
-                replace(plan, treatment=treatment), Rig(own, usable_cores(), is_streaming=False)
+                replace(plan, chain=chain), Executor(own, usable_cores(), is_streaming=False)
             )
         self.rungs = [Rung(name, upscaler) for name, upscaler in upscalers.items()]
         self._all = list(self.rungs)
         for rung in self._all:
             stack.callback(rung.upscaler.close, waits=not self.is_remote)
-            rung.prepared = deque(maxlen=plan.treatment.window + 1)
+            rung.prepared = deque(maxlen=plan.chain.window + 1)
             self._warm(rung, plan, tally)
 
     def _warm(self, rung: Rung, plan: Plan, tally: LiveTally) -> None:
-        window = [plan.source.first] * plan.treatment.window
+        window = [plan.source.first] * plan.chain.window
         if self.is_remote and rung is self._all[0]:
             rung.trial = rung.start(window)
             return
@@ -71,7 +71,7 @@ class Ladder:
         began = time.process_time()  # which, unlike the wall's, other programs do not add to
         rung.start(window).collect()
         seconds = (time.process_time() - began) / usable_cores()
-        if seconds * plan.fields.rate > HOPELESS and rung.name != PLAIN:
+        if seconds * plan.deinterlace.rate > HOPELESS and rung.name != PLAIN:
             self.rungs.remove(rung)
             tally.note(f"{rung.name} is not used: it takes {seconds:.2f} s a frame here, far from real time")
 

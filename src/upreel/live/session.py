@@ -9,12 +9,12 @@ from dataclasses import fields, replace
 from itertools import chain
 from pathlib import Path
 
-from upreel.engines.frames import Pending
+from upreel.pipeline.frame_upscaler import Pending
 from upreel.jobs.destination import Destination
-from upreel.jobs.job import explained
+from upreel.media.errors import translate_errors
 from upreel.jobs.laying_out import make_plan
-from upreel.jobs.overlap import Ahead
-from upreel.jobs.treatment import Models
+from upreel.pipeline.prefetch import Prefetcher
+from upreel.planning.planner import Planner
 from upreel.live.addresses import destination_address, source_address
 from upreel.live.feed import Connection, Feed, Stop
 from upreel.live.ladder import Ladder, Rung
@@ -22,9 +22,9 @@ from upreel.live.options import LiveOptions
 from upreel.live.pacing import Pacer
 from upreel.live.sink import CLOCK, Sink
 from upreel.live.tally import LiveReport, LiveTally
-from upreel.media.encoding import Encoder, for_live
+from upreel.media.write.encoding import Encoder, for_live
 from upreel.media.picture import Picture
-from upreel.media.progressive import as_flagged, flagged_fields
+from upreel.media.fields.deinterlace import as_flagged, flagged_fields
 from upreel.media.scenes import windows
 from upreel.settings import Settings
 
@@ -46,7 +46,7 @@ class Session:
 
     def run(self, models: Models, observe: Observer) -> LiveReport | None:
         """Gives None if it is stopped before any picture has come."""
-        with explained(), ExitStack() as stack:
+        with translate_errors(), ExitStack() as stack:
             self.sink.wait_for_a_listener(self.stop.is_set)
             stack.callback(self.sink.close)
             connections = self.feed.connections()
@@ -59,7 +59,7 @@ class Session:
                 self.tally.note(note)
             depth = self.ladder.rungs[0].upscaler.frames_at_once
             self.pacer.restart()
-            started = Ahead(self._started(chain([first], connections), depth), lambda: depth)
+            started = Prefetcher(self._started(chain([first], connections), depth), lambda: depth)
             with started:
                 try:
                     self._deliver(iter(started), observe)
@@ -78,7 +78,7 @@ class Session:
             self.settings.duration_seconds,
             None,
         )
-        for window in windows(pictures, self.plan.treatment.window):
+        for window in windows(pictures, self.plan.chain.window):
             middle = window[len(window) // 2]
             first = middle.time if first is None else first
             if length and middle.time - first >= length * CLOCK - middle.duration / 2:
@@ -110,7 +110,7 @@ class Session:
 
     def report(self) -> LiveReport:
         plan, tally, seconds = self.plan, self.tally, time.monotonic() - self.began
-        assert plan.treatment.model
+        assert plan.chain.model
         counts = {each.name: getattr(tally, each.name) for each in fields(LiveReport) if hasattr(tally, each.name)}
         frames, layout = tally.frames_by_model.total(), plan.layout
         times = {
@@ -124,7 +124,7 @@ class Session:
             width=plan.delivery.framing.width,
             height=plan.delivery.framing.height,
             codec=plan.delivery.encoding.codec,
-            model=plan.treatment.model.name,
+            model=plan.chain.model.name,
             engine=plan.backend.engine,
             precision=plan.backend.precision,
             workers=layout.workers,

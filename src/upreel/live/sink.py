@@ -16,15 +16,15 @@ import av
 from av.container import OutputContainer
 
 from upreel.errors import Refused, UpreelError
-from upreel.jobs.overlap import in_background
+from upreel.pipeline.prefetch import in_background
 from upreel.live.addresses import SILENT_SECONDS, Address
 from upreel.live.options import LiveOptions
 from upreel.live.tally import LiveTally
 from upreel.live.tracks import Tracks
-from upreel.media.carrying import copy_tags
-from upreel.media.encoding import Encoded, Encoding
-from upreel.media.location import TAG_ERRORS, numbers_of
-from upreel.media.muxing import make_rising
+from upreel.media.tracks.copier import copy_tags
+from upreel.media.write.encoding import Encoded, Encoding
+from upreel.media.read.location import TAG_ERRORS, numbers_of
+from upreel.media.write.muxing import make_rising
 from upreel.media.picture import Picture
 from upreel.settings import quantity
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from upreel.jobs.overlap import Stopwatch
+from upreel.pipeline.prefetch import Stopwatch
 
 MOST_NOTES = 50
 LONGEST_DELAY_MS = 60_000

@@ -8,7 +8,7 @@ from av.container import InputContainer
 from av.stream import Stream
 
 from upreel.errors import Refused
-from upreel.media.carrying import Converter, copy_tags
+from upreel.media.tracks.copier import Converter, copy_tags
 from upreel.media.tracks import HELD, codec_name, describe, is_cover
 
 DATA = ("klv", "timed_id3", "scte_35", "smpte_2038", "bin_data")

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 Item = TypeVar("Item")
 LOOK_SECONDS = 0.1
@@ -52,7 +52,7 @@ class Prefetcher(Generic[Item]):
         self._is_over = False
         self._thread = threading.Thread(target=self._fill, daemon=True)
 
-    def __enter__(self) -> "Ahead[Item]":
+    def __enter__(self) -> Self:
         self._thread.start()
         return self
 

@@ -173,7 +173,7 @@ def _needs(source: Source, tracks: TrackSource | None, hdr: StaticHdr, options: 
         wanted = replace(wanted, colour=colour, depth=max(wanted.depth, least_depth))
     if options.legalize:
         wanted = replace(wanted, colour=replace(wanted.colour, is_full_range=False))
-    formats = filter(None, [(source.codec, source.container_format), tracks and tracks.formats])
+    formats = filter(None, [(source.codec, source.container_format), tracks.formats if tracks else None])
     samples = [first, *(run[-1] for run in source.sample_runs() if run)] if first.format.has_alpha else []
     return Needs(
         wanted,

@@ -54,7 +54,7 @@ def with_layout(plan: Plan, source: Source, constraints: LayoutConstraints, mach
         raise Refused(f"--tiles {rows}x{columns} is finer than the source's {given.width}x{given.height} pixels")
     if constraints.stages and constraints.stages >= len(plan.program.cuts):
         raise Refused(
-            f"--stages {settings.stages} is too many: this model can be cut into {len(plan.program.cuts) - 1}"
+            f"--stages {constraints.stages} is too many: this model can be cut into {len(plan.program.cuts) - 1}"
         )
     options = candidates_for(plan, constraints, plan.hardware, len(plan.chunks))
     limit = _memory_limit(plan, constraints)

@@ -3,7 +3,9 @@
 import logging
 import math
 import os
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from upreel.media.read.inputs import open_source
 
 from upreel.errors import Refused
 from upreel.media.colour import COLORSPACES, primaries_of
@@ -57,6 +59,10 @@ class Planner:
         self.constraints = LayoutConstraints(
             settings.workers, settings.tile_grid, settings.stages, settings.memory_bytes, settings.cluster_wait
         )
+
+    def open(self, text: str) -> AbstractContextManager[Source]:
+        """Open an input as the settings say."""
+        return open_source(text, self.settings.sequence_rate, self.settings.work_dir)
 
     def plan(self, source: Source, kind: OutputKind = ANY_FILE) -> Plan:
         plan = self._draft(source, kind, self.backends)

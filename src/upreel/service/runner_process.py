@@ -12,14 +12,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from upreel.cluster.connection import connected, machines_for
+from upreel.cluster.connection import connected, planner_for
 from upreel.errors import as_upreel_error
 from upreel.files import is_url
 from upreel.jobs.destination import Destination
-from upreel.jobs.job import Milestones, run_job
+from upreel.jobs.job import Job as FileJob, open_job
 from upreel.jobs.naming import make_folder, single_output
 from upreel.jobs.report import Report
-from upreel.live.counters import LiveReport
+from upreel.live.tally import LiveReport
 from upreel.live.options import live_settings
 from upreel.live.session import Session
 from upreel.media.errors import translate_errors
@@ -29,7 +29,8 @@ from upreel.pipeline.prefetch import in_background
 from upreel.planning.layouts import make_plan
 from upreel.planning.machines import Machines
 from upreel.planning.plan import Plan
-from upreel.planning.planner import Models
+from upreel.planning.planner import Planner
+from upreel.media.read.source import FileSource
 from upreel.service.config import Config
 from upreel.service.guard import Guard
 from upreel.service.messages import RunnerCommand, RunnerEvent
@@ -78,7 +79,7 @@ def _exit_with_service() -> None:
     os._exit(1)
 
 
-class _Worker(Milestones):
+class _Worker:
     def __init__(
         self, pipe: Connection, config: Config, allowance: Any, stop: Any, heartbeat: Heartbeat, stack: ExitStack
     ) -> None:
@@ -108,11 +109,12 @@ class _Worker(Milestones):
         destination = watched_stem(job, settings.label) or destination
         if output and not is_url(output):
             make_folder(Path(output).parent)
-        with self._machines(settings) as machines:
-            return run_job(source, destination, settings, Models(settings, machines), self._progress, self).as_dict()
+        with self._planner(settings) as planner, open_job(source, destination, planner, self._progress) as running:
+            self._announce(running)
+            return running.run(self._save_receipt).as_dict()
 
-    def _machines(self, settings: Settings) -> AbstractContextManager[Machines]:
-        return machines_for(settings, allowance=lambda: self.allowance.value, on_activity=self.heartbeat.beat)
+    def _planner(self, settings: Settings) -> AbstractContextManager[Planner]:
+        return planner_for(settings, allowance=lambda: self.allowance.value, on_activity=self.heartbeat.beat)
 
     def _stream(self, source: str, output: str, options: dict[str, Any]) -> dict[str, Any] | None:
         settings, own = live_settings(options)
@@ -121,8 +123,8 @@ class _Worker(Milestones):
         if self.command.job.report:  # it ran before, so a missing source counts as a dropped connection
             own = replace(own, append=True, wait=UNLIMITED_SECONDS if own.give_up is None else own.give_up)
         session = Session(source, output, settings, own, stop)
-        with self._machines(settings) as machines:
-            report = session.run(Models(settings, machines), self._stream_progress)
+        with self._planner(settings) as planner:
+            report = session.run(planner, self._stream_progress)
         return report.as_dict() if report else None
 
     def _stream_progress(self, report: LiveReport) -> None:
@@ -137,15 +139,18 @@ class _Worker(Milestones):
     def _compare(self, source: str, settings: Settings) -> None:
         settings = replace(settings, device="auto", cluster=None, workers=None, tiles=None, stages=None)
         (path := comparison_path(self.config, self.command.job)).parent.mkdir(exist_ok=True)
-        with translate_errors(), open_source(source, settings) as video:
-            draw_crops([make_plan(video, None, settings, Models(settings))], path, scenes=1)
+        planner = Planner(settings)
+        with translate_errors(), planner.open(source) as video:
+            assert isinstance(video, FileSource)
+            draw_crops(video, [planner.plan(video)], path, scenes=1)
 
-    def planned(self, plan: Plan, destination: Destination, report: Callable[[], Report]) -> None:
+    def _announce(self, job: FileJob) -> None:
+        plan = job.plan
         pixels, multiply_adds = plan.arithmetic
         is_large = pixels > SMALL_PIXELS or multiply_adds > SMALL_MULTIPLY_ADDS
-        self._report, self._progress_sent = report, time.monotonic()
+        self._report, self._progress_sent = job.report, time.monotonic()
         self._devices = plan.devices(len(plan.chunks))
-        self.send(RunnerEvent("planned", {"is_large": is_large, "output": str(destination)}))
+        self.send(RunnerEvent("planned", {"is_large": is_large, "output": str(job.destination)}))
         if is_large and self.command.action == "run if small":
             raise _TooLarge
 
@@ -159,7 +164,7 @@ class _Worker(Milestones):
             progress["devices_wanted"] = max(round(self._devices * left / (total or 1)), 1)
             self.send(RunnerEvent("progress", report.as_dict() | progress))
 
-    def publishing(self, made: Path | None) -> None:
+    def _save_receipt(self, made: Path | None) -> None:
         self.store.update(
             self.command.job.id, receipt={"stamp": made and stamp_of(made), "report": self._report().as_dict()}
         )

@@ -13,7 +13,9 @@ from upreel.planning.layouts import candidates_for, frame_bytes
 from upreel.planning.machines import Machines
 from upreel.planning.plan import Plan
 from upreel.planning.prediction import Costs, Prediction, Work, fastest, predict
-from upreel.settings import Settings
+from upreel.planning.planner import Planner
+from upreel.planning.prediction import LayoutConstraints
+from upreel.media.read.source import Source
 
 MOST_DEVICES = 1024
 CORES_A_GPU = 16
@@ -30,12 +32,11 @@ class Estimate:
     megabytes: float
 
 
-def estimate(plan: Plan, machines: Machines) -> Estimate:
-    work, costs = work_of(plan), measure_costs(plan, machines)
+def estimate(plan: Plan, source: Source, machines: Machines) -> Estimate:
+    work, costs = work_of(plan), measure_costs(plan, source, machines)
     seconds = predict(work, costs, plan.hardware, plan.layout).seconds
     size = (costs.output_bytes + plan.other_bytes) * work.frames
-    assert plan.chain.model
-    return Estimate(plan.chain.model.name, round(work.frames / seconds, 2), round(seconds, 1), round(size / 1e6, 1))
+    return Estimate(plan.chain.network.model.name, round(work.frames / seconds, 2), round(seconds, 1), round(size / 1e6, 1))
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,8 @@ class Description:
 
 
 class _Adviser:
-    def __init__(self, plan: Plan, settings: Settings, machines: Machines, described: Description) -> None:
-        self.plan, self.settings, self.work, self.costs = plan, settings, work_of(plan), measure_costs(plan, machines)
+    def __init__(self, plan: Plan, costs: Costs, constraints: LayoutConstraints, described: Description) -> None:
+        self.plan, self.costs, self.constraints, self.work = plan, costs, constraints, work_of(plan)
         own = max(plan.hardware.nodes, default=Node(1, 0, 0))
         gpus = described.gpus or (1 if described.has_gpu else own.gpus * plan.backend.is_on_gpu)
         self.node = Node(described.cores or (CORES_A_GPU * gpus if described.has_gpu else own.cores), gpus, own.memory)
@@ -74,29 +75,28 @@ class _Adviser:
         )
 
     def _with_gpu(self, described: Description) -> None:
-        assert self.plan.chain.model
         layers = layer_seconds_on(
-            GPUS[described.gpu or "h100"], self.work.program, self.plan.chain.model.facts.multiply_adds
+            GPUS[described.gpu or "h100"], self.work.program, self.plan.chain.network.model.facts.multiply_adds
         )
         upscale = 1 / described.gpu_fps if described.gpu_fps else max(sum(layers), self.work.crossings[-1] / HOST_LINK)
         backend = replace(self.plan.backend, devices=tuple(f"cuda:{index}" for index in range(self.node.gpus)))
         self.plan, self.work = replace(self.plan, backend=backend), replace(self.work, backend=backend)
         self.costs = replace(self.costs, upscale=upscale, layers=layers, link=HOST_LINK)
 
-    def options(self, hardware: Hardware, work: Work, costs: Costs, settings: Settings) -> list[Prediction]:
-        layouts = candidates_for(self.plan, settings, hardware, work.chunks)
+    def options(self, hardware: Hardware, work: Work, costs: Costs, constraints: LayoutConstraints) -> list[Prediction]:
+        layouts = candidates_for(self.plan, constraints, hardware, work.chunks)
         return [predict(work, costs, hardware, each) for each in layouts if each.stages < len(work.program.cuts)]
 
     def on_devices(self, count: int) -> Prediction:
         """With a chunk for each device if the title is long enough, as `--workers` gives."""
         each = self.node.gpus or self.node.cores
         cores = self.node.cores // each
-        sizes = [each] * (count // each) + [count % each] * bool(count % each)
+        sizes = [min(each, count - first) for first in range(0, count, each)]
         hardware = Hardware(tuple(Node(cores * size, size * bool(self.node.gpus), 0) for size in sizes), True)
-        most = int(self.work.frames / self.plan.fields.rate / LEAST_CHUNK_SECONDS)
+        most = int(self.work.frames / self.plan.deinterlace.rate / LEAST_CHUNK_SECONDS)
         chunks = max(min(-(-self.work.chunks // count) * count, most), self.work.chunks)
-        settings = replace(self.settings, workers=None)
-        return fastest(self.options(hardware, replace(self.work, chunks=chunks), self.between_nodes, settings))
+        constraints = replace(self.constraints, workers=None)
+        return fastest(self.options(hardware, replace(self.work, chunks=chunks), self.between_nodes, constraints))
 
     def scaling(self) -> list[dict[str, Any]]:
         rows, alone = [], self.on_devices(1)
@@ -135,19 +135,24 @@ def _figures(prediction: Prediction) -> dict[str, Any]:
     }
 
 
-def advise(plan: Plan, settings: Settings, machines: Machines, described: Description) -> dict[str, Any]:
-    adviser = _Adviser(plan, settings, machines, described)
-    hardware, costs, (source, target) = plan.hardware, adviser.costs, plan.formats
+def advise(source: Source, planner: Planner, described: Description) -> dict[str, Any]:
+    """The result of `upreel plan`."""
+    plan = planner.plan(source)
+    adviser = _Adviser(plan, measure_costs(plan, source, planner.machines), planner.constraints, described)
+    hardware, costs, (given, target) = plan.hardware, adviser.costs, plan.formats
     if adviser.is_described:
         hardware = Hardware((adviser.node,) * (described.nodes or 1), (described.nodes or 1) > 1)
         costs = adviser.between_nodes if hardware.is_cluster else costs
-    options = adviser.options(hardware, adviser.work, costs, settings)
+    options = adviser.options(hardware, adviser.work, costs, planner.constraints)
     best = fastest(options) if adviser.is_described else predict(adviser.work, costs, hardware, plan.layout)
     activations = memory.held_bytes(plan.program, plan.chain, plan.backend, best.layout)
     others = sorted((each for each in options if each.layout != best.layout), key=lambda each: each.seconds)
     is_assumed = adviser.work.backend != plan.backend or described.gpu or described.gpu_fps
+    basis = "measured on one core"
+    if is_assumed:
+        basis += ", but the GPU's upscale is assumed and not measured"
     return {
-        "job": f"{adviser.work.frames} frames, {source.width}x{source.height} to {target.width}x{target.height}"
+        "job": f"{adviser.work.frames} frames, {given.width}x{given.height} to {target.width}x{target.height}"
         f" {plan.delivery.encoding.codec}, in {adviser.work.chunks} chunks",
         "hardware": {
             "is_described": adviser.is_described,
@@ -158,7 +163,7 @@ def advise(plan: Plan, settings: Settings, machines: Machines, described: Descri
         },
         "milliseconds_a_frame": {
             **{name: round(1000 * getattr(costs, name), 3) for name in ("decode", "upscale", "encode")},
-            "basis": "measured on one core" + ", but the GPU's upscale is assumed and not measured" * bool(is_assumed),
+            "basis": basis,
         },
         "workers": best.layout.workers,
         "tiles": best.layout.tiles_text,
@@ -176,5 +181,5 @@ def advise(plan: Plan, settings: Settings, machines: Machines, described: Descri
             **({"needed": adviser.needed_for(described.fps)} if described.fps else {}),
             f"scaling_by_{'gpus' if adviser.node.gpus else 'cores'}": adviser.scaling(),
         },
-        "notes": plan.notes,
+        "notes": list(plan.notes),
     }

@@ -14,7 +14,7 @@ from upreel.jobs.report import Report
 from upreel.media.read.location import file_location
 from upreel.media.read.source import FileSource
 from upreel.planning.layouts import make_plan
-from upreel.planning.planner import Models
+from upreel.planning.planner import Planner
 from upreel.settings import Settings
 from upreel.tools.preview import draw_crops, write_rgb_clip
 
@@ -64,8 +64,8 @@ def demo(folder: Path, progress: Progress) -> tuple[Report, Path]:
     folder.mkdir(parents=True, exist_ok=True)
     clip, picture = folder / "demo_1080p.mp4", folder / "before_after.png"
     write_rgb_clip(clip, _frames(), Fraction(24), crf=23)
-    settings = Settings(overwrite=True)
-    models = Models(settings)
-    report = run_job(str(clip), Destination(folder / "demo_4k.mp4"), settings, models, progress)
-    draw_crops([make_plan(FileSource(file_location(clip)), None, settings, models)], picture, scenes=1)
+    planner = Planner(Settings(overwrite=True))
+    report = run_job(str(clip), Destination(folder / "demo_4k.mp4"), planner, progress)
+    source = FileSource(file_location(clip))
+    draw_crops(source, [planner.plan(source)], picture, scenes=1)
     return report, picture

@@ -15,7 +15,7 @@ from upreel.media.read.location import locate
 from upreel.media.read.source import picture_stream
 from upreel.planning.costs import measure_costs, work_of
 from upreel.planning.layouts import make_plan
-from upreel.planning.planner import Models
+from upreel.planning.planner import Planner
 from upreel.planning.prediction import predict
 from upreel.settings import Settings
 
@@ -43,13 +43,13 @@ def _from_header(text: str, settings: Settings) -> tuple[tuple, float]:
         return (context.name, context.width, context.height, context.pix_fmt), max(seconds * float(rate), 1)
 
 
-def forecast(jobs: Sequence[tuple[str, Path]], settings: Settings, models: Models) -> Forecast | None:
+def forecast(jobs: Sequence[tuple[str, Path]], planner: Planner) -> Forecast | None:
     """Files that cannot be read are left out, and are reported when their turn comes."""
     kinds: dict[tuple, dict[str, float]] = defaultdict(dict)
     for text, _ in jobs:
         with suppress(UpreelError), translate_errors():
             if not Path(text).is_fifo():
-                kind, frames = _from_header(text, settings)
+                kind, frames = _from_header(text, planner.settings)
                 kinds[kind][text] = frames
     groups = sorted(kinds.values(), key=lambda files: -sum(files.values()))
     total = sum(sum(files.values()) for files in groups)
@@ -58,10 +58,10 @@ def forecast(jobs: Sequence[tuple[str, Path]], settings: Settings, models: Model
         text = sorted(files, key=files.__getitem__)[len(files) // 2]
         if not trials:
             break
-        with suppress(UpreelError), translate_errors(), open_source(text, settings) as source:
-            plan = make_plan(source, None, settings, models)
-            work, costs = work_of(plan), measure_costs(plan, models.machines, is_hasty=total < FRAMES_A_TRIAL)
-            frames = sum(files.values()) * float(plan.fields.rate / source.rate)
+        with suppress(UpreelError), translate_errors(), planner.open(text) as source:
+            plan = planner.plan(source)
+            work, costs = work_of(plan), measure_costs(plan, source, planner.machines, is_hasty=total < FRAMES_A_TRIAL)
+            frames = sum(files.values()) * float(plan.deinterlace.rate / source.rate)
             seconds += frames / predict(work, costs, plan.hardware, plan.layout).fps
             size += frames * (costs.output_bytes + plan.other_bytes)
             tried, trials = tried + sum(files.values()), trials - 1

@@ -8,10 +8,16 @@ from upreel.errors import Refused
 from upreel.media.read.inputs import open_source
 from upreel.media.read.source import FileSource
 from upreel.media.tracks.streams import describe
-from upreel.models.loading import load_model
+from upreel.models.loading import is_model_reference, load_model
+from upreel.media.errors import translate_errors
 from upreel.planning.layouts import make_plan
-from upreel.planning.planner import Models
+from upreel.planning.planner import Planner
 from upreel.settings import Settings
+
+
+def inspect_file(text: str, settings: Settings) -> dict[str, Any]:
+    with translate_errors():
+        return inspect_model(text) if is_model_reference(text) else inspect_video(text, settings)
 
 
 def inspect_model(reference: str) -> dict[str, Any]:
@@ -29,7 +35,7 @@ def inspect_model(reference: str) -> dict[str, Any]:
 
 
 def inspect_video(text: str, settings: Settings) -> dict[str, Any]:
-    with open_source(text, settings) as source:
+    with open_source(text, settings.sequence_rate, settings.work_dir) as source:
         layout, colour = source.first.shown_format, source.first.format.colour
         facts: dict[str, Any] = {
             "name": source.name,
@@ -49,7 +55,7 @@ def inspect_video(text: str, settings: Settings) -> dict[str, Any]:
             facts |= {"frames": len(times) - 1, "seconds": round(float(times[-1] - times[0]) / source.clock, 3)}
             facts["other_tracks"] = tracks
         try:
-            plan = make_plan(source, None, settings, Models(settings))
+            plan = Planner(settings).plan(source)
         except Refused as error:
             return facts | {"plan": {"refused": str(error)}}
     encoding = plan.delivery.encoding
@@ -58,8 +64,9 @@ def inspect_video(text: str, settings: Settings) -> dict[str, Any]:
             "width": encoding.format.width,
             "height": encoding.format.height,
             "rate": str(encoding.rate),
-            "model": plan.chain.model and plan.chain.model.name,
-            "passes": plan.chain.passes,
+            "filters": [each.name for each in plan.chain.filters],
+            "model": plan.chain.network.model.name,
+            "passes": plan.chain.network.passes,
             "engine": plan.backend.engine,
             "precision": plan.backend.precision,
             "fidelity_db": plan.fidelity,
@@ -67,6 +74,6 @@ def inspect_video(text: str, settings: Settings) -> dict[str, Any]:
             "pixel_format": encoding.pixel_format,
             "container": plan.delivery.suffix,
             "chunks": len(plan.chunks),
-            "notes": plan.notes,
+            "notes": list(plan.notes),
         }
     }

@@ -1,7 +1,7 @@
 """Several models beside Lanczos, as crops and as a few moving seconds, with what a whole run would cost."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
@@ -29,49 +29,58 @@ from upreel.pipeline.executor import Executor
 from upreel.pipeline.frame_upscaler import FrameUpscaler
 from upreel.planning.layouts import make_plan
 from upreel.planning.machines import Machines
+from upreel.planning.chunks import frames_between
+from upreel.pipeline.filters.constant_rate import ConstantRate
 from upreel.planning.plan import Plan
-from upreel.planning.planner import Models
-from upreel.settings import Settings
+from upreel.planning.planner import Planner
+from upreel.settings import FilePath, Settings
 from upreel.tools.advice import Estimate, estimate
 
 PANEL = 640, 480  # output pixels shown of each version
 CONTEXT = 24  # source pixels around a crop that are upscaled with it and not shown
 SCENES = 3
+MOST_SECONDS = 30
 
 
-def preview(
-    text: str, versions: Sequence[Settings], output: Path | None, seconds: float
-) -> tuple[list[Path], list[Estimate]]:
-    """Write the crops, and unless `seconds` is 0, the clip. Returns the files, and an estimate for each version."""
+@dataclass(frozen=True)
+class Preview:
+    files: list[str]  # the crops, and then any clip
+    estimates: list[Estimate]  # of a whole run with each model
+
+
+def write_preview(
+    text: str, settings: Settings, models: Sequence[FilePath], output: Path | None, seconds: float
+) -> Preview:
+    """Write crops, and unless `seconds` is 0, a clip. With no `models`, it shows the one that the settings name."""
+    if not 0 <= seconds <= MOST_SECONDS:
+        raise Refused(f"--seconds {seconds} must be from 0 to {MOST_SECONDS}")
     name = f"{Path(text).stem}_preview.png"
     picture = output / name if output and output.is_dir() else output or Path(name)
     if picture.suffix.lower() != ".png":
         raise Refused(f"cannot write {picture}: name a .png file, or a folder that exists")
-    with translate_errors(), open_source(text, versions[0]) as source:
+    with translate_errors(), open_source(text, settings.sequence_rate) as source:
         if not isinstance(source, FileSource):
             raise Refused("a preview looks at several places in its source, which a pipe does not allow")
-        files = [picture, *[picture.with_suffix(".mp4")] * (seconds > 0 and not source.is_still)]
+        files = [picture, picture.with_suffix(".mp4")] if seconds and not source.is_still else [picture]
         for file in map(Destination, files):
             file.check_writable()
-            file.check_apart_from(input_identities(text, versions[0]))
-            file.check_free(overwrite=versions[0].overwrite)
-        plans = [make_plan(source, None, settings, Models(settings)) for settings in versions]
-        draw_crops(plans, picture)
+            file.check_apart_from(input_identities([text, settings.audio_from], settings.sequence_rate))
+            file.check_free(overwrite=settings.overwrite)
+        plans = [Planner(replace(settings, model=model)).plan(source) for model in models or [settings.model]]
+        draw_crops(source, plans, picture)
         for clip in files[1:]:
-            _write_clip(plans, clip, seconds)
-        return files, [estimate(plan, Machines()) for plan in plans]
+            _write_clip(source, plans, clip, seconds)
+        return Preview(list(map(str, files)), [estimate(plan, source, Machines()) for plan in plans])
 
 
-def _moment(plan: Plan, share: float, frames: int) -> int:
+def _moment(source: FileSource, plan: Plan, share: float, frames: int) -> int:
     """A time so far through the chosen range, with room for some frames after it."""
-    assert isinstance(plan.source, FileSource)
-    times = plan.source.timeline.times[:-1]
-    kept = times[(times >= plan.chunks[0].start) & (times < plan.chunks[-1].stop)]
+    kept = frames_between(source, plan.chunks[0].start, plan.chunks[-1].stop)
     return int(kept[int(max(len(kept) - frames, 0) * share)])
 
 
-def _pictures(plan: Plan, start: int, count: int) -> list[Picture]:
-    stream = progressive(plan.source.pictures(start, plan.margin), plan.fields, plan.source)
+def _pictures(source: FileSource, plan: Plan, start: int, count: int) -> list[Picture]:
+    stream = plan.chain.without(ConstantRate).read(source, start)
     return list(islice((picture for picture in stream if picture.time + picture.duration > start), count))
 
 
@@ -103,7 +112,7 @@ def _panels(plans: Sequence[Plan], pictures: Sequence[Picture], span: range) -> 
             chain, Executor(backend, usable_cores(), is_streaming=len(span) > 1), framing, target
         ) as upscaler:
             started = list(upscaler.stream(crops, (span.start, span.stop)))
-            name = chain.model.name if chain.model else "Lanczos"
+            name = chain.network.model.name if chain.models else "Lanczos"
             panels.append([_labelled(pending.collect(), box, name) for pending in started])
     return panels
 
@@ -125,12 +134,12 @@ def _labelled(frame: av.VideoFrame, box: tuple[int, int, int, int], name: str) -
     return np.asarray(image)
 
 
-def draw_crops(plans: Sequence[Plan], path: Path, scenes: int = SCENES) -> None:
+def draw_crops(source: FileSource, plans: Sequence[Plan], path: Path, scenes: int = SCENES) -> None:
     """A PNG with a row for each scene, and a column for Lanczos and each plan."""
     window = max(plan.chain.window for plan in plans)
     rows = []
-    for start in dict.fromkeys(_moment(plans[0], (scene + 0.5) / scenes, window) for scene in range(scenes)):
-        pictures = _pictures(plans[0], start, window)
+    for start in dict.fromkeys(_moment(source, plans[0], (scene + 0.5) / scenes, window) for scene in range(scenes)):
+        pictures = _pictures(source, plans[0], start, window)
         middle = range(len(pictures) // 2, len(pictures) // 2 + 1)
         rows.append(np.hstack([panels[0] for panels in _panels(plans, pictures, middle)]))
     width = min(row.shape[1] for row in rows)
@@ -138,10 +147,10 @@ def draw_crops(plans: Sequence[Plan], path: Path, scenes: int = SCENES) -> None:
         Image.fromarray(np.vstack([row[:, :width] for row in rows])).save(partial, "PNG")
 
 
-def _write_clip(plans: Sequence[Plan], path: Path, seconds: float) -> None:
-    rate = plans[0].fields.rate
+def _write_clip(source: FileSource, plans: Sequence[Plan], path: Path, seconds: float) -> None:
+    rate = plans[0].deinterlace.rate
     count = max(1, round(seconds * rate))
-    pictures = _pictures(plans[0], _moment(plans[0], 0.5, count), count)
+    pictures = _pictures(source, plans[0], _moment(source, plans[0], 0.5, count), count)
     frames = [np.hstack(panels) for panels in zip(*_panels(plans, pictures, range(len(pictures))))]
     with atomic_write(path) as partial:
         write_rgb_clip(partial, frames, rate, crf=14)

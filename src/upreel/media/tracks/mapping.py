@@ -8,6 +8,7 @@ import av
 from av.stream import Stream
 
 from upreel.media.tracks.streams import codec_name, describe, is_cover
+from upreel.media.tracks.track_source import TrackSource
 
 MUXERS = {
     ".mp4": "mp4",
@@ -39,7 +40,7 @@ class TrackMapping:
     is_usual: bool  # nothing is converted, and ordinary players read all of it
 
 
-def map_tracks(source: "Companion", muxer: str | None) -> TrackMapping:
+def map_tracks(source: TrackSource, muxer: str | None) -> TrackMapping:
     """With no muxer, the output holds pictures alone."""
     methods: dict[int, Method] = {}
     unheld, notes, is_usual = [], [], True

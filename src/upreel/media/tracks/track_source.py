@@ -28,7 +28,7 @@ class TrackSource:
         return list(audio_losses(self.scan, self.picture_end))
 
     @classmethod
-    def of(cls, source: FileSource) -> "Companion":
+    def of(cls, source: FileSource) -> "TrackSource":
         start = Fraction(source.first_time, source.clock)
         end = Fraction(int(source.timeline.times[-1]), source.clock)
         formats = source.codec, source.container_format
@@ -39,7 +39,7 @@ class TrackSource:
         return cls(location, scanned, source.index, source.origin, start, source.rate, formats, end)
 
     @classmethod
-    def at(cls, location: Location) -> "Companion":
+    def at(cls, location: Location) -> "TrackSource":
         with location.open() as container:
             if any(not is_cover(stream) for stream in container.streams.video):
                 return replace(cls.of(FileSource(location)), is_separate=True)
