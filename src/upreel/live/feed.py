@@ -20,7 +20,7 @@ from upreel.live.pacing import Pacer
 from upreel.live.sink import CLOCK, Sink
 from upreel.live.tally import LiveTally
 from upreel.live.tracks import Tracks
-from upreel.media.location import DECODER_OPTIONS, TAG_ERRORS, confinement, demuxed
+from upreel.media.location import DECODER_OPTIONS, confinement, demuxed
 from upreel.media.picture import Picture
 from upreel.media.source import OnePassSource, picture_stream
 from upreel.media.timeline import USUAL_RATES
@@ -109,9 +109,7 @@ class Feed:
         options = {**DECODER_OPTIONS, **(NETWORK_OPTIONS if is_network else {}), **confinement(is_live=is_network)}
         options |= {} if is_first else {"live_start_index": "-1"}  # HLS would give its last few segments again
         timeout = (OPEN_SECONDS, SILENT_SECONDS) if self.address.scheme[:4] != "http" else (OPEN_SECONDS,) * 2
-        container = av.open(
-            self.address.url, "r", None, options, metadata_errors=TAG_ERRORS, timeout=timeout if is_network else None
-        )
+        container = av.open(self.address.url, "r", None, options, timeout=timeout if is_network else None)
         is_recorded = not is_network or (self.address.scheme.startswith("http") and bool(container.duration))
         if is_recorded and not is_first:  # a playlist that was closed, and would now play from its start
             self._has_ended = True

@@ -23,7 +23,7 @@ from upreel.live.tally import LiveTally
 from upreel.live.tracks import Tracks
 from upreel.media.carrying import copy_tags
 from upreel.media.encoding import Encoded, Encoding
-from upreel.media.location import TAG_ERRORS, numbers_of
+from upreel.media.location import numbers_of
 from upreel.media.muxing import make_rising
 from upreel.media.picture import Picture
 from upreel.settings import quantity
@@ -163,7 +163,7 @@ class Sink:
             options |= {"pkt_size": "1316", "omit_video_pes_length": "0"}
             if rate := quantity(self.options.mux_rate):
                 options |= {"muxrate": str(rate), "max_delay": "700000"}
-        output = av.open(self.address.url, "w", self.muxer, container_options=options, metadata_errors=TAG_ERRORS)
+        output = av.open(self.address.url, "w", self.muxer, container_options=options)
         size = {"width": encoding.format.width, "height": encoding.format.height}
         output.add_mux_stream(encoding.codec, encoding.rate, time_base=Fraction(1, CLOCK), **size)
         for held in self._tracks.streams.values():

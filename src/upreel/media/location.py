@@ -25,7 +25,6 @@ NETWORK_TIMEOUT_SECONDS = 30
 REMOTE_BLOCK_BYTES = 4 << 20
 DECODER_OPTIONS = {"max_pixels": str((LARGEST_INPUT + 128) ** 2)}  # or a far larger picture fills memory first
 WHOLE_FILE = {"probesize": str(1 << 62), "analyzeduration": str(1 << 62), "fflags": "+nobuffer"}
-TAG_ERRORS = "surrogateescape"  # tags in old encodings are carried over byte for byte
 UNREADABLE = av.InvalidDataError, av.error.MemoryError  # a damaged length can ask for gigabytes
 BLANK_START = bytes(16)
 NEVER_BLANK = (  # codecs in which a packet of zeros is damage, and not black or silence
@@ -68,7 +67,6 @@ class Location:
                 "r",
                 demuxer,
                 options,
-                metadata_errors=TAG_ERRORS,
                 timeout=self._timeout,
                 hwaccel=accelerator,
             )

@@ -18,7 +18,6 @@ from upreel.errors import Refused, UpreelError
 from upreel.media.carrying import Carrier, Cut, copy_tags, cut_chapters
 from upreel.media.companion import Companion
 from upreel.media.encoding import Encoding
-from upreel.media.location import TAG_ERRORS
 from upreel.media.overlays import Canvas
 from upreel.media.tracks import Method
 from upreel.media.verification import Contents, verify
@@ -68,9 +67,7 @@ class Mux:
         """The output with its header written and its picture as stream 0, and what carries the other tracks."""
         with ExitStack() as stack:
             original = stack.enter_context(self.source.location.open()) if self.source else None
-            output = stack.enter_context(
-                av.open(file, "w", self.muxer, container_options=options, metadata_errors=TAG_ERRORS)
-            )
+            output = stack.enter_context(av.open(file, "w", self.muxer, container_options=options))
             picture = output.add_stream(self.encoding.encoder, self.encoding.rate)
             assert isinstance(picture, av.VideoStream)
             self.encoding.configure(picture.codec_context)

@@ -10,7 +10,7 @@ from av.container import InputContainer, OutputContainer
 from numpy.typing import NDArray
 
 from upreel.errors import UpreelError
-from upreel.media.location import TAG_ERRORS, demuxed
+from upreel.media.location import demuxed
 from upreel.media.tracks import codec_name, is_cover
 
 TIME_TOLERANCE = 0.0015  # seconds; Matroska keeps times to the millisecond
@@ -47,7 +47,7 @@ class Contents:
 
 def verify(path: Path, seconds: NDArray, written: Contents, chapters: int, slack: float) -> None:
     """`seconds` are the frames' times, which a container may round by `slack`."""
-    with av.open(f"file:{path}", metadata_errors=TAG_ERRORS) as container:
+    with av.open(f"file:{path}") as container:
         found, stamps = Contents(container), []
         picture = next(stream for stream in container.streams.video if not is_cover(stream))
         is_reparsed = container.format.name == "mpegts"
