@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from upreel.errors import Refused
 from upreel.cluster.connection import planner_for
+from upreel.errors import Refused
 from upreel.jobs.batch import Batch, Outcome
 from upreel.jobs.job import run_job
 from upreel.jobs.naming import list_batch, single_output

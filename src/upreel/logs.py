@@ -1,7 +1,12 @@
 """Shows the `upreel` logger, which records each decision and each fallback with its reason."""
 
 import logging
+import os
 import sys
+import traceback
+from collections.abc import Callable
+from logging.handlers import BufferingHandler
+from typing import Any
 
 from upreel.errors import without_secrets
 
@@ -24,3 +29,19 @@ def show_log() -> None:
 
 def is_log_shown() -> bool:
     return any(isinstance(handler, _StandardError) for handler in _logger.handlers)
+
+
+def print_traceback(error: BaseException) -> None:
+    """For an error that does not end the program, if UPREEL_TRACEBACK is set."""
+    if os.environ.get("UPREEL_TRACEBACK"):
+        traceback.print_exception(error)
+
+
+def call_and_keep_log(function: Callable[..., Any], *arguments: Any) -> tuple[Any, list[str]]:
+    """For a worker, whose standard error nobody sees. Returns the result, and the lines that the call logged."""
+    _logger.addHandler(kept := BufferingHandler(sys.maxsize))
+    _logger.setLevel(logging.INFO)
+    try:
+        return function(*arguments), [record.getMessage() for record in kept.buffer]
+    finally:
+        _logger.removeHandler(kept)

@@ -1,6 +1,5 @@
 """Upscales arrays and frames that are already in memory."""
 
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain

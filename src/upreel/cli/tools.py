@@ -1,6 +1,5 @@
 """`upreel preview`, `inspect` and `compare`."""
 
-import os
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +8,6 @@ import typer
 
 from upreel.cli.display import clock, say, show
 from upreel.cli.options import Json, with_settings
-from upreel.errors import Refused
 from upreel.settings import Settings
 
 OF_A_RUN = ("no_reuse", "work_dir", "record", "overwrite", "cluster", "cluster_wait", "no_shared_storage")

@@ -42,12 +42,7 @@ def upscale(
         )
     destination = single_output(inputs[0], output, settings)
     with planner_for(settings) as planner, progress_bar() as bar:
-        report = run_job(
-            inputs[0],
-            destination,
-            planner,
-            bar.frames_of(Path(without_secrets(inputs[0])).name)
-        )
+        report = run_job(inputs[0], destination, planner, bar.frames_of(Path(without_secrets(inputs[0])).name))
     _tell(report)
     if as_json:
         show(report.as_dict(), as_json=True)

@@ -24,6 +24,7 @@ from upreel.jobs.coordinator import Worker
 from upreel.jobs.counters import Counters
 from upreel.jobs.journal import Journal
 from upreel.jobs.tasks import Task
+from upreel.logs import call_and_keep_log
 from upreel.media.read.source import FileSource, Source
 from upreel.pipeline.executor import Executor
 from upreel.pipeline.layout import Hardware, Layout, Node
@@ -118,6 +119,12 @@ class Cluster(Machines):
         return Hardware(tuple(allowed), is_cluster=True)
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        result, lines = self._call(call_and_keep_log, function, *arguments)
+        for line in lines:
+            log.info("on a worker: %s", line)
+        return result
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         device, wait, present = self.device, self.wait, nodes()
         if ":" in device:
             raise Refused(f"--device {device} names one machine's GPUs: on a cluster, use --device cuda")

@@ -15,6 +15,7 @@ from upreel.jobs.identity import provenance_for, source_identity
 from upreel.jobs.job import Progress, open_job
 from upreel.jobs.naming import Listing, make_folder, output_stem
 from upreel.jobs.report import Report
+from upreel.logs import print_traceback
 from upreel.media.errors import translate_errors
 from upreel.media.write.codecs import SUFFIXES
 from upreel.media.write.provenance import Provenance, provenance_of
@@ -83,7 +84,7 @@ class Batch:
             try:
                 return outcome(report=job.run())
             except Exception as error:
-                return outcome(error=as_upreel_error(error))
+                return outcome(error=_reported(error))
 
         if text in self.finished:
             return True, partial(outcome, skipped_for=self.finished[text])
@@ -95,7 +96,7 @@ class Batch:
         except OutputExists as error:
             return True, partial(outcome, error=self._conflict(text, error.path))
         except Exception as error:
-            return True, partial(outcome, error=as_upreel_error(error))
+            return True, partial(outcome, error=_reported(error))
         plan = job.plan
         runs_alone = plan.hardware.is_cluster or not plan.backend.descriptor.streams_rows or self.settings.max_memory
         return plan.is_brief and not runs_alone, finish
@@ -108,6 +109,11 @@ class Batch:
                 reasons = [f"it was made {how}" for how, old, new in pairs if old != new] or ["it has no --record"]
         remedy = "move it, name another folder, or replace it with --overwrite"
         return Refused(f"{path} exists with other contents ({'; '.join(reasons)}): {remedy}")
+
+
+def _reported(error: Exception) -> UpreelError:
+    print_traceback(error)
+    return as_upreel_error(error)
 
 
 def _then_close(finish: Callable[[], Outcome], stack: ExitStack) -> Outcome:

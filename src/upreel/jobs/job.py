@@ -25,7 +25,7 @@ from upreel.jobs.workers import WorkerPool
 from upreel.jobs.workspace import Workspace, workspace
 from upreel.media.errors import translate_errors
 from upreel.media.hardware_codecs import with_hardware_decoder
-from upreel.media.read.inputs import input_identities, open_source
+from upreel.media.read.inputs import input_identities
 from upreel.media.read.source import FileSource, Source
 from upreel.media.write.provenance import add_provenance
 from upreel.pipeline.prefetch import in_background

@@ -7,16 +7,15 @@ from concurrent.futures import wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
-from upreel.engines.backend import Backend
+from upreel.engines.backend import BUILT_IN_ON_CPU
 from upreel.engines.devices import usable_cores
-from upreel.pipeline.frame_upscaler import FrameUpscaler, Pending
-from upreel.pipeline.executor import Executor
-from upreel.planning.machines import Machines
-from upreel.planning.plan import Plan
-from upreel.jobs.running import upscaler_on
 from upreel.live.tally import LiveTally
 from upreel.media.picture import Picture
 from upreel.models.loading import load_model
+from upreel.pipeline.executor import Executor
+from upreel.pipeline.frame_upscaler import FrameUpscaler, Pending
+from upreel.planning.machines import Machines
+from upreel.planning.plan import Plan
 
 PLAIN = "plain"
 HOPELESS = 3  # frame times for each frame, at which trying a model again would only stall the stream
@@ -44,17 +43,14 @@ class Ladder:
     """The lower rungs run in this process, so a stream goes on while a cluster's workers start or are replaced."""
 
     def __init__(self, plan: Plan, machines: Machines, tally: LiveTally, stack: ExitStack) -> None:
-        model, cpu = plan.chain.model, Backend("native", "int8")
-        assert model
+        model, cpu = plan.chain.network.model, BUILT_IN_ON_CPU
         self.is_remote, fast = plan.hardware.is_cluster, load_model("fast")
         own = plan.backend if model.integer and not self.is_remote else cpu
-        lower = {"fast": replace(plan.chain.plain, model=fast)} if model.digest != fast.digest else {}
+        lower = {"fast": plan.chain.with_only(fast)} if model.digest != fast.digest else {}
         executor = machines.executor(plan.backend, plan.layout, is_streaming=not plan.backend.fuses)
-        upscalers = {model.name: upscaler_on(plan, stack.enter_context(executor))}
+        upscalers = {model.name: plan.upscaler_on(stack.enter_context(executor))}
         for name, chain in (lower | {PLAIN: plan.chain.plain}).items():
-            upscalers[name] = upscaler_on(
-                replace(plan, chain=chain), Executor(own, usable_cores(), is_streaming=False)
-            )
+            upscalers[name] = replace(plan, chain=chain).upscaler_on(Executor(own, usable_cores(), is_streaming=False))
         self.rungs = [Rung(name, upscaler) for name, upscaler in upscalers.items()]
         self._all = list(self.rungs)
         for rung in self._all:

@@ -7,14 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import fields, replace
 from itertools import chain
-from pathlib import Path
 
-from upreel.pipeline.frame_upscaler import Pending
-from upreel.jobs.destination import Destination
-from upreel.media.errors import translate_errors
-from upreel.jobs.laying_out import make_plan
-from upreel.pipeline.prefetch import Prefetcher
-from upreel.planning.planner import Planner
 from upreel.live.addresses import destination_address, source_address
 from upreel.live.feed import Connection, Feed, Stop
 from upreel.live.ladder import Ladder, Rung
@@ -22,10 +15,14 @@ from upreel.live.options import LiveOptions
 from upreel.live.pacing import Pacer
 from upreel.live.sink import CLOCK, Sink
 from upreel.live.tally import LiveReport, LiveTally
-from upreel.media.write.encoding import Encoder, for_live
+from upreel.media.errors import translate_errors
 from upreel.media.picture import Picture
-from upreel.media.fields.deinterlace import as_flagged, flagged_fields
 from upreel.media.scenes import windows
+from upreel.media.write.encoding import Encoder
+from upreel.pipeline.frame_upscaler import Pending
+from upreel.pipeline.prefetch import Prefetcher
+from upreel.planning.delivery import LIVE
+from upreel.planning.planner import Planner
 from upreel.settings import Settings
 
 REPORT_SECONDS = 1
@@ -44,7 +41,7 @@ class Session:
         self.sink = Sink(destination_address(destination), options, self.tally, overwrite=settings.overwrite)
         self.feed = Feed(address, options, self.sink, self.pacer, self.tally, self.stop)
 
-    def run(self, models: Models, observe: Observer) -> LiveReport | None:
+    def run(self, planner: Planner, observe: Observer) -> LiveReport | None:
         """Gives None if it is stopped before any picture has come."""
         with translate_errors(), ExitStack() as stack:
             self.sink.wait_for_a_listener(self.stop.is_set)
@@ -53,8 +50,8 @@ class Session:
             stack.callback(self.stop.set)
             if not (first := next(connections, None)):
                 return None
-            self.plan = plan = make_plan(first, Destination(Path("live.ts")), self.settings, models)
-            self.ladder, self.began = Ladder(plan, models.machines, self.tally, stack), time.monotonic()
+            self.planner, self.plan = planner, (plan := planner.plan(first, LIVE))
+            self.ladder, self.began = Ladder(plan, planner.machines, self.tally, stack), time.monotonic()
             for note in plan.notes:
                 self.tally.note(note)
             depth = self.ladder.rungs[0].upscaler.frames_at_once
@@ -68,9 +65,8 @@ class Session:
             return self.report()
 
     def _pictures(self, connections: Iterator[Connection]) -> Iterator[Picture]:
-        mode, order = self.settings.deinterlace, self.settings.field_order
         for each in connections:
-            yield from as_flagged(self.feed.pictures(each), flagged_fields(each, mode, order), CLOCK)
+            yield from self.planner.chain_for_connection(self.plan, each).filter_frames(self.feed.pictures(each), each)
 
     def _started(self, connections: Iterator[Connection], depth: int) -> Iterator[tuple[Rung, Pending]]:
         pictures, length, first = (
@@ -89,7 +85,7 @@ class Session:
                 yield self.ladder.start(height, window)
 
     def _deliver(self, started: Iterator[tuple[Rung, Pending]], observe: Observer) -> None:
-        encoding, tally, told = for_live(self.plan.delivery.encoding), self.tally, 0.0
+        encoding, tally, told = self.plan.delivery.encoding, self.tally, 0.0
         encoder, inside, end = Encoder(encoding), deque[Picture](), 0
         for each in started:
             rung, pending = self.ladder.collect(*each)
@@ -110,7 +106,6 @@ class Session:
 
     def report(self) -> LiveReport:
         plan, tally, seconds = self.plan, self.tally, time.monotonic() - self.began
-        assert plan.chain.model
         counts = {each.name: getattr(tally, each.name) for each in fields(LiveReport) if hasattr(tally, each.name)}
         frames, layout = tally.frames_by_model.total(), plan.layout
         times = {
@@ -124,7 +119,7 @@ class Session:
             width=plan.delivery.framing.width,
             height=plan.delivery.framing.height,
             codec=plan.delivery.encoding.codec,
-            model=plan.chain.model.name,
+            model=plan.chain.network.model.name,
             engine=plan.backend.engine,
             precision=plan.backend.precision,
             workers=layout.workers,

@@ -16,16 +16,16 @@ import av
 from av.container import OutputContainer
 
 from upreel.errors import Refused, UpreelError
-from upreel.pipeline.prefetch import in_background
 from upreel.live.addresses import SILENT_SECONDS, Address
 from upreel.live.options import LiveOptions
 from upreel.live.tally import LiveTally
 from upreel.live.tracks import Tracks
+from upreel.media.picture import Picture
+from upreel.media.read.location import numbers_of
 from upreel.media.tracks.copier import copy_tags
 from upreel.media.write.encoding import Encoded, Encoding
-from upreel.media.read.location import TAG_ERRORS, numbers_of
 from upreel.media.write.muxing import make_rising
-from upreel.media.picture import Picture
+from upreel.pipeline.prefetch import in_background
 from upreel.settings import quantity
 
 CLOCK = 90_000
@@ -163,7 +163,7 @@ class Sink:
             options |= {"pkt_size": "1316", "omit_video_pes_length": "0"}
             if rate := quantity(self.options.mux_rate):
                 options |= {"muxrate": str(rate), "max_delay": "700000"}
-        output = av.open(self.address.url, "w", self.muxer, container_options=options, metadata_errors=TAG_ERRORS)
+        output = av.open(self.address.url, "w", self.muxer, container_options=options)
         size = {"width": encoding.format.width, "height": encoding.format.height}
         output.add_mux_stream(encoding.codec, encoding.rate, time_base=Fraction(1, CLOCK), **size)
         for held in self._tracks.streams.values():

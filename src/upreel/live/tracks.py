@@ -9,7 +9,8 @@ from av.stream import Stream
 
 from upreel.errors import Refused
 from upreel.media.tracks.copier import Converter, copy_tags
-from upreel.media.tracks import HELD, codec_name, describe, is_cover
+from upreel.media.tracks.mapping import HELD
+from upreel.media.tracks.streams import codec_name, describe, is_cover
 
 DATA = ("klv", "timed_id3", "scte_35", "smpte_2038", "bin_data")
 HOLDS = {

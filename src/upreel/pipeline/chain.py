@@ -84,6 +84,10 @@ class FilterChain:
         """The same colours and times, with resampling alone."""
         return self.without(Network, ColourLock, Blend)
 
+    def with_only(self, model: Model) -> "FilterChain":
+        """Like `plain`, with one pass of a built-in luma model before the resampling."""
+        return self.without(Cleaner, ColourLock, Blend).replacing(Network(model))
+
     @property
     def network(self) -> Network:
         """The filter that enlarges. Only a plain chain has none."""
@@ -139,7 +143,7 @@ class FilterChain:
     def read(self, source: Source, start: float = -math.inf) -> Iterator[Picture]:
         """The pictures that its program is given from time `start` on, after enough earlier ones for context."""
         margin = sum(each.neighbours.before for each in self.filters)
-        lead = sum(each.lead(self.context) for each in self.all(FrameFilter))  # type: ignore[type-abstract]
+        lead = sum(each.lead(self.context) for each in self.filters if isinstance(each, FrameFilter))
         pictures = source.pictures(int(start) - lead if math.isfinite(start) else None, margin)
         return self.filter_frames(pictures, source, start)
 

@@ -5,15 +5,16 @@ import math
 import os
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from upreel.media.read.inputs import open_source
+from typing import cast
 
 from upreel.errors import Refused
 from upreel.media.colour import COLORSPACES, primaries_of
-from upreel.media.fields.deinterlace import DeinterlacePlan, plan_deinterlacing
+from upreel.media.fields.deinterlace import DeinterlacePlan, Mode, plan_deinterlacing
 from upreel.media.formats import PictureFormat
 from upreel.media.framing import LARGEST_OUTPUT, Viewing
 from upreel.media.hardware_codecs import codec_device, on_hardware
 from upreel.media.read import bars
+from upreel.media.read.inputs import open_source
 from upreel.media.read.location import locate
 from upreel.media.read.losses import Loss, accept
 from upreel.media.read.source import FileSource, Source
@@ -22,6 +23,7 @@ from upreel.media.tracks.track_source import TrackSource
 from upreel.media.write.encoding import Encoding
 from upreel.pipeline.chain import FilterChain, build_chain
 from upreel.pipeline.filters.base import VideoFormat
+from upreel.pipeline.filters.deinterlace import Deinterlace
 from upreel.planning import chunks
 from upreel.planning.backends import BackendSelector
 from upreel.planning.delivery import (
@@ -72,6 +74,13 @@ class Planner:
         _log_decisions(plan)
         return plan
 
+    def chain_for_connection(self, plan: Plan, source: Source) -> FilterChain:
+        """A stream that reconnects may come back with another rate or field order."""
+        return plan.chain.replacing(Deinterlace(self._deinterlacing(source)))
+
+    def _deinterlacing(self, source: Source) -> DeinterlacePlan:
+        return plan_deinterlacing(source, cast(Mode, self.settings.deinterlace), self.settings.field_order)
+
     def _draft(self, source: Source, kind: OutputKind, backends: BackendSelector) -> Plan:
         """All but the parallel layout."""
         settings, notes = self.settings, self.models.credits
@@ -80,8 +89,7 @@ class Planner:
         losses = self._losses_in_range(source)
         if isinstance(source, FileSource) and source.timeline.is_invented:
             notes.append(f"the source gives every frame the same time, so they are played at {source.rate} fps")
-        mode = "off" if kind == IN_MEMORY else settings.deinterlace
-        deinterlace = plan_deinterlacing(source, mode, settings.field_order)  # type: ignore[arg-type]
+        deinterlace = plan_deinterlacing(source, "off", "auto") if kind == IN_MEMORY else self._deinterlacing(source)
         device, options = codec_device(backends.candidates[0].devices), self._output_options(source)
         if kind == IN_MEMORY:
             delivery = deliver_in_memory(source.first, options)

@@ -5,7 +5,6 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -15,22 +14,18 @@ from typing import Any
 from upreel.cluster.connection import connected, planner_for
 from upreel.errors import as_upreel_error
 from upreel.files import is_url
-from upreel.jobs.destination import Destination
-from upreel.jobs.job import Job as FileJob, open_job
+from upreel.jobs.job import Job as FileJob
+from upreel.jobs.job import open_job
 from upreel.jobs.naming import make_folder, single_output
-from upreel.jobs.report import Report
-from upreel.live.tally import LiveReport
 from upreel.live.options import live_settings
 from upreel.live.session import Session
+from upreel.live.tally import LiveReport
+from upreel.logs import print_traceback, show_log
 from upreel.media.errors import translate_errors
-from upreel.media.read.inputs import open_source
 from upreel.media.read.location import CONFINED
-from upreel.pipeline.prefetch import in_background
-from upreel.planning.layouts import make_plan
-from upreel.planning.machines import Machines
-from upreel.planning.plan import Plan
-from upreel.planning.planner import Planner
 from upreel.media.read.source import FileSource
+from upreel.pipeline.prefetch import in_background
+from upreel.planning.planner import Planner
 from upreel.service.config import Config
 from upreel.service.guard import Guard
 from upreel.service.messages import RunnerCommand, RunnerEvent
@@ -54,12 +49,16 @@ def comparison_path(config: Config, job: Job) -> Path:
     return config.state_folder / "comparisons" / f"{job.id}.png"
 
 
-def run_commands(pipe: Connection, config: Config, allowance: Any, stop: Any, heartbeat: Heartbeat) -> None:
+def run_commands(
+    pipe: Connection, config: Config, allowance: Any, stop: Any, heartbeat: Heartbeat, is_verbose: bool
+) -> None:
     """A runner's main loop. `allowance` holds the devices that a job may take on a cluster; `stop` ends a stream."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the service decides what Ctrl-C does
     threading.Thread(target=_exit_with_service, daemon=True).start()
     threading.Thread(target=heartbeat.follow_network, daemon=True).start()
     os.environ[CONFINED] = "1"
+    if is_verbose:
+        show_log()
     with ExitStack() as stack:
         worker = _Worker(pipe, config, allowance, stop, heartbeat, stack)
         while command := pipe.recv():
@@ -68,6 +67,7 @@ def run_commands(pipe: Connection, config: Config, allowance: Any, stop: Any, he
             except _TooLarge:
                 event = RunnerEvent("too large")
             except Exception as error:
+                print_traceback(error)
                 event = RunnerEvent("failed", str(as_upreel_error(error)))
             worker.send(event)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import psutil
 
+from upreel.logs import is_log_shown
 from upreel.service.config import Config
 from upreel.service.messages import RunnerCommand, RunnerEvent
 from upreel.service.runner_process import run_commands
@@ -25,7 +26,7 @@ class Runner:
         self.allowance = context.RawValue("i", 0)  # the devices that its job may take on a cluster
         self._stop_reader, self._stop_writer = context.Pipe(duplex=False)
         self._heartbeat = Heartbeat(context.RawValue("I", 0), uses_ray=bool(config.cluster))
-        arguments = child_pipe, config, self.allowance, self._stop_reader, self._heartbeat
+        arguments = child_pipe, config, self.allowance, self._stop_reader, self._heartbeat, is_log_shown()
         self.process = context.Process(target=run_commands, args=arguments)
         self.process.start()
         child_pipe.close()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from upreel.errors import Refused
+from upreel.media.read.source import Source
 from upreel.pipeline.layout import Hardware, Node
 from upreel.planning import memory
 from upreel.planning.chunks import LEAST_CHUNK_SECONDS
@@ -12,10 +13,8 @@ from upreel.planning.gpu_specs import GPUS, HOST_LINK, layer_seconds_on
 from upreel.planning.layouts import candidates_for, frame_bytes
 from upreel.planning.machines import Machines
 from upreel.planning.plan import Plan
-from upreel.planning.prediction import Costs, Prediction, Work, fastest, predict
 from upreel.planning.planner import Planner
-from upreel.planning.prediction import LayoutConstraints
-from upreel.media.read.source import Source
+from upreel.planning.prediction import Costs, LayoutConstraints, Prediction, Work, fastest, predict
 
 MOST_DEVICES = 1024
 CORES_A_GPU = 16
@@ -36,7 +35,9 @@ def estimate(plan: Plan, source: Source, machines: Machines) -> Estimate:
     work, costs = work_of(plan), measure_costs(plan, source, machines)
     seconds = predict(work, costs, plan.hardware, plan.layout).seconds
     size = (costs.output_bytes + plan.other_bytes) * work.frames
-    return Estimate(plan.chain.network.model.name, round(work.frames / seconds, 2), round(seconds, 1), round(size / 1e6, 1))
+    return Estimate(
+        plan.chain.network.model.name, round(work.frames / seconds, 2), round(seconds, 1), round(size / 1e6, 1)
+    )
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from upreel.jobs.job import Progress, run_job
 from upreel.jobs.report import Report
 from upreel.media.read.location import file_location
 from upreel.media.read.source import FileSource
-from upreel.planning.layouts import make_plan
 from upreel.planning.planner import Planner
 from upreel.settings import Settings
 from upreel.tools.preview import draw_crops, write_rgb_clip

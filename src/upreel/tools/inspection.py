@@ -5,12 +5,11 @@ from typing import Any
 
 from upreel.engines.backend import candidates
 from upreel.errors import Refused
+from upreel.media.errors import translate_errors
 from upreel.media.read.inputs import open_source
 from upreel.media.read.source import FileSource
 from upreel.media.tracks.streams import describe
 from upreel.models.loading import is_model_reference, load_model
-from upreel.media.errors import translate_errors
-from upreel.planning.layouts import make_plan
 from upreel.planning.planner import Planner
 from upreel.settings import Settings
 

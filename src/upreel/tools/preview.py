@@ -17,7 +17,6 @@ from upreel.errors import Refused
 from upreel.files import atomic_write
 from upreel.jobs.destination import Destination
 from upreel.media.errors import translate_errors
-from upreel.media.fields.deinterlace import progressive
 from upreel.media.formats import RGB, Colour, PictureFormat
 from upreel.media.frames import new_frame, planes_of
 from upreel.media.framing import Framing, Viewing
@@ -26,11 +25,10 @@ from upreel.media.read.inputs import input_identities, open_source
 from upreel.media.read.source import FileSource
 from upreel.pipeline.crops import busiest
 from upreel.pipeline.executor import Executor
-from upreel.pipeline.frame_upscaler import FrameUpscaler
-from upreel.planning.layouts import make_plan
-from upreel.planning.machines import Machines
-from upreel.planning.chunks import frames_between
 from upreel.pipeline.filters.constant_rate import ConstantRate
+from upreel.pipeline.frame_upscaler import FrameUpscaler
+from upreel.planning.chunks import frames_between
+from upreel.planning.machines import Machines
 from upreel.planning.plan import Plan
 from upreel.planning.planner import Planner
 from upreel.settings import FilePath, Settings

@@ -15,7 +15,6 @@ from av.container import OutputContainer
 from numpy.typing import NDArray
 
 from upreel.errors import Refused, UpreelError
-from upreel.media.read.location import TAG_ERRORS
 from upreel.media.tracks.copier import Cut, TrackCopier, copy_tags, cut_chapters
 from upreel.media.tracks.mapping import Method
 from upreel.media.tracks.subtitles import Canvas
@@ -68,9 +67,7 @@ class Mux:
         """The output with its header written and its picture as stream 0, and what carries the other tracks."""
         with ExitStack() as stack:
             original = stack.enter_context(self.source.location.open()) if self.source else None
-            output = stack.enter_context(
-                av.open(file, "w", self.muxer, container_options=options, metadata_errors=TAG_ERRORS)
-            )
+            output = stack.enter_context(av.open(file, "w", self.muxer, container_options=options))
             picture = output.add_stream(self.encoding.encoder, self.encoding.rate)
             assert isinstance(picture, av.VideoStream)
             self.encoding.configure(picture.codec_context)
