@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # Where the tests' programs from conda-forge are installed.
 export UPREEL_SERVERS ?= $(HOME)/.cache/upreel-servers

@@ -1,6 +1,6 @@
 # From the project's folder: docker build -f deploy/Dockerfile -t upreel:0.2.0 .
 # CUDA comes in PyTorch's wheels, and the driver from NVIDIA's container runtime.
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 # Triton compiles its launcher with gcc, and KubeRay's probes call wget.
 RUN apt-get update \

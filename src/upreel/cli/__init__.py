@@ -12,7 +12,7 @@ INTERRUPTED = 130
 
 app = typer.Typer(
     name="upreel",
-    help="Upscale SD and HD video to 4K and 8K with neural networks.",
+    description="Upscale SD and HD video to 4K and 8K with neural networks.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

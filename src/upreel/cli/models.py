@@ -9,7 +9,9 @@ from upreel.cli.display import show
 from upreel.cli.options import Json
 from upreel.errors import Refused
 
-app = typer.Typer(help="List models, or export one for other tools.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    description="List models, or export one for other tools.", no_args_is_help=True, rich_markup_mode=None
+)
 
 OnnxOutput = Annotated[Path, typer.Option("--output", "-o", metavar="FILE.onnx", help="Where to write the model.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that exists.")]

@@ -15,7 +15,7 @@ from upreel.settings import Settings
 POLL_SECONDS, PATIENCE_SECONDS = 0.25, 60  # a watch outlasts a restart of the service
 
 app = typer.Typer(
-    help="Submit to a service, and follow its queue. UPREEL_TOKEN holds its token.",
+    description="Submit to a service, and follow its queue. UPREEL_TOKEN holds its token.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )

@@ -6,9 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Generic, TypeVar
 
-Item = TypeVar("Item")
 LOOK_SECONDS = 0.1
 PATIENCE_SECONDS = 2  # a stage that is stuck reading a pipe cannot be interrupted, and is left behind
 
@@ -25,7 +23,7 @@ class Stopwatch:
         finally:
             self.seconds += time.perf_counter() - started
 
-    def timing(self, items: Iterator[Item]) -> Iterator[Item]:
+    def timing[Item](self, items: Iterator[Item]) -> Iterator[Item]:
         while True:
             with self.running():
                 try:
@@ -35,7 +33,7 @@ class Stopwatch:
             yield item
 
 
-class Ahead(Generic[Item]):
+class Ahead[Item]:
     """Takes items from an iterator in a thread, at most `depth()` ahead of its own reader.
 
     An error reaches the reader after the items before it. Leaving the `with` block stops the thread.
@@ -99,7 +97,7 @@ class Ahead(Generic[Item]):
             raise self._error
 
 
-def in_background(function: Callable[..., Item], *arguments: object) -> Future[Item]:
+def in_background[Item](function: Callable[..., Item], *arguments: object) -> Future[Item]:
     """Unlike a pool's threads, this one does not keep a process that has failed from ending."""
     future = Future[Item]()
 

@@ -150,10 +150,11 @@ def _write_clip(plans: Sequence[Plan], path: Path, seconds: float) -> None:
 def write_rgb_clip(path: Path, frames: Iterable[NDArray], rate: Fraction, crf: int) -> None:
     with av.open(f"file:{path}", "w", "mp4") as output:
         stream = output.add_stream("libx264", rate, {"crf": str(crf), "preset": "veryfast"})
-        stream.colorspace = stream.color_primaries = stream.color_trc = stream.color_range = 1
+        encoder = stream.codec_context
+        encoder.colorspace = encoder.color_primaries = encoder.color_trc = encoder.color_range = 1
         for number, samples in enumerate(frames):
             if not number:
-                stream.height, stream.width = samples.shape[:2]
+                encoder.height, encoder.width = samples.shape[:2]
             frame = av.VideoFrame.from_ndarray(samples)
             output.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")))
         output.mux(stream.encode(None))

@@ -22,6 +22,7 @@ from upreel.live.tally import LiveTally
 from upreel.live.tracks import Tracks
 from upreel.media.location import DECODER_OPTIONS, confinement, demuxed
 from upreel.media.picture import Picture
+from upreel.media.pyav import as_fraction, stream_of
 from upreel.media.source import OnePassSource, picture_stream
 from upreel.media.timeline import USUAL_RATES
 
@@ -63,7 +64,7 @@ class Connection(OnePassSource):
 
 
 def _rate_of(stream: av.VideoStream) -> Fraction:
-    claims = (stream.average_rate, stream.guessed_rate, stream.base_rate)
+    claims = map(as_fraction, (stream.average_rate, stream.guessed_rate, stream.base_rate))
     rate = next((each for each in claims if each and 1 <= each <= 240), Fraction(25))
     nearest = min(USUAL_RATES, key=lambda usual: abs(usual - rate))
     return nearest if abs(nearest / rate - 1) < 0.02 else rate.limit_denominator(1001)
@@ -161,7 +162,7 @@ class Feed:
 
     def _retime(self, packet: av.Packet, ends: dict[int, float], step: Fraction, arrival: float) -> bool:
         """Put a packet on the feed's clock, and say whether it falls after the start."""
-        base, index, kind = packet.time_base, packet.stream_index, packet.stream.type
+        base, index, kind = packet.time_base, packet.stream_index, stream_of(packet).type
         stamp = packet.pts if packet.dts is None else packet.dts
         seconds, duration = None if stamp is None else float(stamp * base), float((packet.duration or 0) * base)
         delay = 0 if stamp is None or packet.pts is None else float((packet.pts - stamp) * base)

@@ -39,7 +39,7 @@ class Tracks:
 
     def _add(self, stream: Stream, muxer: str, leaves_out: bool) -> Stream | None:
         codec, is_sound = codec_name(stream), isinstance(stream, av.AudioStream)
-        if is_sound and not (stream.codec_context and stream.sample_rate and stream.channels):  # type: ignore[attr-defined]
+        if isinstance(stream, av.AudioStream) and not _is_described(stream):
             self.notes.append(f"{describe(stream)} is left out: it was silent while the stream was opened")
         elif codec in HOLDS[muxer]:
             return self._holder.add_stream_from_template(stream, opaque=True)
@@ -65,6 +65,13 @@ class Tracks:
             yield from ((self.streams[index].index, each) for each in packets)
 
 
+def _is_described(stream: av.AudioStream) -> bool:
+    context = stream.codec_context
+    return bool(context and context.sample_rate and context.channels)
+
+
 def _signature(stream: Stream) -> tuple:
-    sound = (stream.sample_rate, stream.channels) if isinstance(stream, av.AudioStream) else ()
+    sound = (
+        (stream.codec_context.sample_rate, stream.codec_context.channels) if isinstance(stream, av.AudioStream) else ()
+    )
     return codec_name(stream), *sound, stream.codec_context and stream.codec_context.extradata

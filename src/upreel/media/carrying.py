@@ -16,6 +16,7 @@ from av.stream import Stream
 from upreel.errors import UpreelError
 from upreel.media.location import Location, packets_of
 from upreel.media.overlays import MOVABLE, Canvas
+from upreel.media.pyav import extradata_of, stream_of
 from upreel.media.scan import Scan
 from upreel.media.silence import PLAIN_PCM, SilenceFiller
 from upreel.media.tracks import Method, codec_name, is_cover
@@ -94,8 +95,8 @@ class Carrier:
             target: Stream
             if method == "copy":
                 target = output.add_stream_from_template(stream, opaque=True)
-                if codec_name(stream) == "dvd_subtitle":
-                    target.codec_context.extradata = canvas.dvd_header(stream.codec_context.extradata or b"")
+                if codec_name(stream) == "dvd_subtitle" and target.codec_context:
+                    target.codec_context.extradata = canvas.dvd_header(extradata_of(stream))
             elif method == "subrip":
                 target = output.add_mux_stream("subrip", time_base=stream.time_base)
             else:
@@ -129,7 +130,7 @@ class Carrier:
         ends: dict[int, int] = {}
         started, checksums = set[int](), Counter[int]()
         for number, packet in enumerate(packets_of(self.source)):
-            index, stream = packet.stream_index, packet.stream
+            index, stream = packet.stream_index, stream_of(packet)
             if index not in self.targets:
                 continue
             target, method = self.targets[index], self.methods[index]
@@ -151,7 +152,7 @@ class Carrier:
             if method == "subrip" and not (packet := _as_subrip(packet)).size:
                 continue
             if self.canvas.is_changed and (codec := codec_name(stream)) in MOVABLE:
-                data = self.canvas.moved(codec, stream.codec_context.extradata or b"", bytes(packet))
+                data = self.canvas.moved(codec, extradata_of(stream), bytes(packet))
                 packet = _with_data(packet, data)
             packet.stream = target
             yield packet
@@ -163,8 +164,8 @@ class Carrier:
 
 def _is_broken_adts(packet: av.Packet) -> bool:
     """AAC from a broadcast has a header in each packet. Muxers refuse the whole track over one packet without it."""
-    context = packet.stream.codec_context
-    if packet.stream.type != "audio" or context.name != "aac" or context.extradata:
+    context = stream_of(packet).codec_context
+    if context is None or context.name != "aac" or context.extradata:
         return False
     head = bytes(memoryview(packet)[:7]).ljust(7, b"\0")
     has_sync, rate_index = head[0] == 0xFF and head[1] & 0xF6 == 0xF0, head[2] >> 2 & 15
@@ -181,7 +182,7 @@ def _fill_times(packet: av.Packet, ends: dict[int, int]) -> None:
 def _move(packet: av.Packet, shift: Fraction, cut: Cut, *, is_started: bool) -> bool:
     """Put a packet on the output's clock, and say whether it is kept."""
     assert packet.pts is not None and packet.dts is not None
-    base, kind = packet.time_base, packet.stream.type
+    base, kind = packet.time_base, stream_of(packet).type
     offset = round((shift - cut.start) / base)
     start, end = packet.pts + offset, packet.pts + offset + (packet.duration or 0)
     stop = None if cut.stop is None else round((cut.stop - cut.start) / base)
@@ -194,24 +195,25 @@ def _move(packet: av.Packet, shift: Fraction, cut: Cut, *, is_started: bool) -> 
         return end > 0 or start >= 0
     if kind == "video":
         return is_started or (packet.is_keyframe and start >= 0)
-    return end * base > -(0 if codec_name(packet.stream).startswith(("pcm_", "flac")) else PRE_ROLL) or start >= 0
+    return end * base > -(0 if codec_name(stream_of(packet)).startswith(("pcm_", "flac")) else PRE_ROLL) or start >= 0
 
 
 def _trimmed(packet: av.Packet, cut: Cut) -> av.Packet:
     """Plain PCM is cut to the sample. Other sound can only be cut between packets."""
-    stream, base = packet.stream, packet.time_base
+    stream, base = stream_of(packet), packet.time_base
     match = PLAIN_PCM.fullmatch(codec_name(stream))
     if not (match and isinstance(stream, av.AudioStream)) or packet.pts is None:
         return packet
-    size, start = int(match[2]) // 8 * stream.channels, packet.pts * base
-    first = max(round(-start * stream.rate), 0) * size
-    last = packet.size if cut.stop is None else round((cut.stop - cut.start - start) * stream.rate) * size
+    rate = stream.codec_context.rate
+    size, start = int(match[2]) // 8 * stream.codec_context.channels, packet.pts * base
+    first = max(round(-start * rate), 0) * size
+    last = packet.size if cut.stop is None else round((cut.stop - cut.start - start) * rate) * size
     if (not first and last >= packet.size) or first >= min(last, packet.size):
         return packet
     part = av.Packet(bytes(packet)[first:last])
     part.stream, part.time_base, part.is_keyframe = stream, base, True
     part.pts = part.dts = max(packet.pts, 0)
-    part.duration = round(Fraction(part.size // size, stream.rate) / base)
+    part.duration = round(Fraction(part.size // size, rate) / base)
     return part
 
 
@@ -219,12 +221,14 @@ class Converter:
     """Decodes sound that a container cannot hold, and encodes it again: in a file, without further loss."""
 
     def __init__(self, stream: Stream, output: OutputContainer, codec: str) -> None:
-        target = output.add_stream(codec, rate=stream.codec_context.rate)  # type: ignore[attr-defined]
-        assert isinstance(stream, av.AudioStream) and isinstance(target, av.AudioStream)
-        is_named = not any(channel.name in ("NONE", "UNK") for channel in stream.layout.channels)
-        target.layout = stream.layout if is_named else f"{stream.channels}c"
+        assert isinstance(stream, av.AudioStream)
+        decoder = stream.codec_context
+        target = output.add_stream(codec, rate=decoder.rate)
+        assert isinstance(target, av.AudioStream)
+        is_named = not any(channel.name in ("NONE", "UNK") for channel in decoder.layout.channels)
+        target.codec_context.layout = decoder.layout if is_named else f"{decoder.channels}c"
         if codec == "flac":
-            target.format = "s16" if stream.format.bits <= 16 else "s32"
+            target.codec_context.format = "s16" if decoder.format and decoder.format.bits <= 16 else "s32"
         self.stream, self.target = stream, target
         self._next: int | None = None
 
@@ -234,7 +238,7 @@ class Converter:
             frames = self.stream.codec_context.decode(packet)
         except av.InvalidDataError:  # a damaged packet leaves a gap, as it does in a player
             frames = []
-        rate = self.target.rate
+        rate = self.target.codec_context.rate
         for frame in frames:
             frame.time_base = packet.time_base if packet else frame.time_base
             # Samples are counted, as stamps are often rounded. Only a real gap moves the count on.

@@ -16,6 +16,7 @@ from upreel.media.formats import SITINGS
 from upreel.media.frames import as_planar, format_of
 from upreel.media.location import DECODER_OPTIONS
 from upreel.media.picture import Orientation, Picture, check_size, side_data_of
+from upreel.media.pyav import as_fraction
 
 DEEPEST_REORDERING = 17
 BOTTOM_FIRST_ORDERS = (3, 5)  # of FFmpeg's AVFieldOrder
@@ -47,7 +48,7 @@ def logged() -> Iterator[list[str]]:
 
 
 def traits_of(stream: av.VideoStream, stated_aspect: Fraction | None, frame: av.VideoFrame) -> Traits:
-    """PyAV has no attribute for a frame's chroma location or field order, but the `showinfo` filter logs both."""
+    """PyAV has no attribute for a frame's field order, but the `showinfo` filter logs it and the chroma location."""
     with logged() as lines:
         deque(filtered([frame], [("showinfo", "checksum=0")], threads=1), 0)
     words = dict(re.findall(r"\b(cl|i):(\w+)", " ".join(lines)))
@@ -55,7 +56,8 @@ def traits_of(stream: av.VideoStream, stated_aspect: Fraction | None, frame: av.
     if location not in SITINGS:
         location = "center" if stream.codec_context.name in ("vp8", "webp") else "left"
     overrules = stated_aspect and stated_aspect != stream.codec_context.sample_aspect_ratio
-    is_bottom_first = words.get("i") == "B" or (words.get("i") == "P" and stream.field_order in BOTTOM_FIRST_ORDERS)  # type: ignore[attr-defined]
+    is_flagged_bottom_first = stream.codec_context.field_order in BOTTOM_FIRST_ORDERS
+    is_bottom_first = words.get("i") == "B" or (words.get("i") == "P" and is_flagged_bottom_first)
     return Traits(location, Orientation.of(frame), stated_aspect if overrules else None, not is_bottom_first)
 
 
@@ -77,7 +79,7 @@ def decoded(
                 damaged += 1
                 continue
             for frame in frames:
-                yield frame, decoder.sample_aspect_ratio, damaged + frame.is_corrupt
+                yield frame, as_fraction(decoder.sample_aspect_ratio), damaged + frame.is_corrupt
                 damaged = 0
 
 

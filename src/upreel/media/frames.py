@@ -75,7 +75,7 @@ def planes_of(frame: av.VideoFrame) -> list[NDArray]:
     planes = []
     for component in frame.format.components:
         plane = frame.planes[component.plane]
-        planes.append(np.ndarray((plane.height, plane.width), dtype, plane, strides=(plane.line_size, dtype.itemsize)))  # type: ignore[arg-type]
+        planes.append(np.ndarray((plane.height, plane.width), dtype, plane, strides=(plane.line_size, dtype.itemsize)))
     return planes
 
 

@@ -19,6 +19,7 @@ from upreel.errors import Refused, without_secrets
 from upreel.files import is_local, is_url, path_of
 from upreel.media.network import http_options
 from upreel.media.picture import LARGEST_INPUT
+from upreel.media.pyav import stream_of
 
 NUMBER = re.compile(r"%(0\d+)?d")
 NETWORK_TIMEOUT_SECONDS = 30
@@ -141,8 +142,8 @@ def is_blank(packet: av.Packet) -> bool:
     """Whether a packet is only zeros, as in a file that was given its full size and then not copied to the end."""
     if memoryview(packet)[: len(BLANK_START)] != BLANK_START:
         return False
-    context = packet.stream.codec_context
-    return bool(context) and context.codec.canonical_name in NEVER_BLANK and not bytes(packet).strip(b"\0")
+    context = stream_of(packet).codec_context
+    return context is not None and context.codec.canonical_name in NEVER_BLANK and not bytes(packet).strip(b"\0")
 
 
 def file_stamp(path: Path) -> tuple[float, ...]:

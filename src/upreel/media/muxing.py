@@ -19,6 +19,7 @@ from upreel.media.carrying import Carrier, Cut, copy_tags, cut_chapters
 from upreel.media.companion import Companion
 from upreel.media.encoding import Encoding
 from upreel.media.overlays import Canvas
+from upreel.media.pyav import as_fraction, extradata_of, stream_of
 from upreel.media.tracks import Method
 from upreel.media.verification import Contents, verify
 
@@ -63,7 +64,9 @@ class Mux:
             raise Refused(f"the {self.muxer} container cannot hold {what} ({reason}): use .mkv or .mov") from None
 
     @contextmanager
-    def _opened(self, file: object, options: dict[str, str]) -> Iterator[tuple[OutputContainer, Carrier | None]]:
+    def _opened(
+        self, file: str | io.BytesIO, options: dict[str, str]
+    ) -> Iterator[tuple[OutputContainer, Carrier | None]]:
         """The output with its header written and its picture as stream 0, and what carries the other tracks."""
         with ExitStack() as stack:
             original = stack.enter_context(self.source.location.open()) if self.source else None
@@ -73,7 +76,7 @@ class Mux:
             self.encoding.configure(picture.codec_context)
             picture.time_base = 1 / self.encoding.rate if self.muxer == "mxf" else Fraction(1, self.clock)
             if self.encoding.codec == "hevc" and self.muxer in QUICKTIME:
-                picture.codec_tag = "hvc1"  # the only one that Apple's players open
+                picture.codec_context.codec_tag = "hvc1"  # the only one that Apple's players open
             if self.timecode:
                 output.metadata["timecode"] = self.timecode
             carrier = None
@@ -93,7 +96,7 @@ class Mux:
         """Write and verify a file, and return notes. Afterwards, `times` gives the pictures' pts in showing order."""
         options = {"movflags": "+faststart", "movie_timescale": "48000"} if self.muxer in QUICKTIME else {}
         with self._opened(f"file:{path}", options) as (output, carrier):
-            if (output.streams[0].codec_context.extradata or b"") != parameter_sets:
+            if extradata_of(output.streams[0]) != parameter_sets:
                 raise UpreelError("the encoder's parameter sets differ from those of the saved chunks")
             chapters, last, written = len(output.chapters()), dict[int, int](), Contents(output)
             packets = (self._packet(timed, output.streams[0]) for timed in pictures)
@@ -140,7 +143,7 @@ def make_rising(packet: av.Packet, last: dict[int, int], *, is_strict: bool) -> 
     """Muxers refuse a time that steps back, which recordings and coarse clocks both give now and then."""
     if packet.dts is None or packet.pts is None:
         return
-    base = packet.stream.time_base
+    base = as_fraction(stream_of(packet).time_base)
     assert base
     ratio = packet.time_base / base
     pts, dts, duration = (round(value * ratio) for value in (packet.pts, packet.dts, packet.duration or 0))

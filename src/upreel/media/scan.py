@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from upreel.media.clock_jumps import Shifts, SpanFinder, shifts_of, without_gaps
 from upreel.media.decoding import logged
 from upreel.media.location import UNREADABLE, Location, demuxed, is_blank
+from upreel.media.pyav import as_fraction, extradata_of
 
 MISSING = np.iinfo(np.int64).min
 FIELDS = ("pts", "dts", "duration", "pos", "crc", "is_keyframe", "is_discard")
@@ -91,7 +92,9 @@ def scan(location: Location, picture: int) -> Scan:
     ends_inside_packet, stamp = False, location.stamp()
     with location.open() as container:
         header = _header(container, picture)
-        tracks = {each.index: TrackTotals(each.type, each.time_base or Fraction(1)) for each in container.streams}
+        tracks = {
+            each.index: TrackTotals(each.type, as_fraction(each.time_base) or Fraction(1)) for each in container.streams
+        }
         continuous = {picture, *(stream.index for stream in container.streams.audio)}
         finders = {index: SpanFinder(tracks[index].base) for index in continuous}
         try:
@@ -115,11 +118,11 @@ def scan(location: Location, picture: int) -> Scan:
                 bytes_read, end, number = bytes_read + size, max(end, position + size), number + 1
         except UNREADABLE:
             ends_inside_packet = True
-        fingerprint = hashlib.sha256((container.streams[picture].codec_context.extradata or b"") + rows.tobytes())
+        fingerprint = hashlib.sha256(extradata_of(container.streams[picture]) + rows.tobytes())
         tags = [holder.metadata for holder in (container, *container.streams)], container.chapters()
         # PyAV lists only the tracks that were known at the start. FFmpeg's own description has them all.
         with logged() as lines:
-            lines += container.dumps_format().splitlines()  # type: ignore[attr-defined]
+            lines += container.dumps_format().splitlines()
     spans = {index: without_gaps(finder, finders) for index, finder in finders.items()}
     shifts = shifts_of(spans, picture, {index: track.base for index, track in tracks.items()})
     ticks = np.array([round(seconds / tracks[picture].base) for seconds in shifts.seconds])

@@ -14,7 +14,8 @@ class SilenceFiller:
     """Follows one PCM track of an output. With `starts_at_zero`, a late start is filled too."""
 
     def __init__(self, stream: av.AudioStream, sample_bytes: int, *, starts_at_zero: bool) -> None:
-        self.stream, self.frame_bytes = stream, sample_bytes * stream.channels
+        self.stream, self.frame_bytes = stream, sample_bytes * stream.codec_context.channels
+        self._rate = stream.codec_context.rate
         self._position: int | None = None  # in samples
         self._starts_at_zero = starts_at_zero
         self._silence = b"\x80" if stream.codec_context.name == "pcm_u8" else b"\0"
@@ -23,13 +24,13 @@ class SilenceFiller:
         """The silence that belongs before a packet, which is then counted."""
         time = (packet.pts or 0) * packet.time_base
         if self._position is None and not self._starts_at_zero:
-            self._position = round(time * self.stream.rate)
-        if self._position is None or time - Fraction(self._position, self.stream.rate) > LEAST_GAP:
+            self._position = round(time * self._rate)
+        if self._position is None or time - Fraction(self._position, self._rate) > LEAST_GAP:
             yield from self.until(time)
         self._position = (self._position or 0) + packet.size // self.frame_bytes
 
     def until(self, seconds: Fraction) -> Iterator[av.Packet]:
-        rate = self.stream.rate
+        rate = self._rate
         while (count := min(round(seconds * rate) - (self._position or 0), rate // 10)) > 0:
             packet = av.Packet(self._silence * (count * self.frame_bytes))
             packet.stream, packet.time_base, packet.is_keyframe = self.stream, Fraction(1, rate), True

@@ -23,6 +23,7 @@ from upreel.media.formats import UNSPECIFIED
 from upreel.media.location import Location, packets_of
 from upreel.media.losses import Loss, cut_short, find_losses
 from upreel.media.picture import LARGEST_INPUT, Picture, check_size
+from upreel.media.pyav import as_fraction
 from upreel.media.scan import MISSING, scan
 from upreel.media.siting import is_plainly_centred
 from upreel.media.timeline import clock_for, timeline_of
@@ -60,7 +61,7 @@ class Source(ABC):
 
     def _describe(self, stream: av.VideoStream, packets: Iterator[av.Packet | None]) -> Iterator[Picture]:
         """Learn from the first frame, and return the pictures from it on."""
-        stated_aspect = stream.sample_aspect_ratio
+        stated_aspect = as_fraction(stream.sample_aspect_ratio)
         frames = decoding.decoded(stream.codec_context, packets)
         first = next(frames, None)
         if first is None:
@@ -118,9 +119,9 @@ class FileSource(Source):
         self.location, self.name = location, location.name
         with location.open() as container:
             stream = picture_stream(container, self.name)
-            self.index, self._base = stream.index, stream.time_base or Fraction(1)
+            self.index, self._base = stream.index, as_fraction(stream.time_base) or Fraction(1)
             self._is_reordered = stream.codec_context.has_b_frames
-            claims = [stream.guessed_rate, stream.average_rate, stream.base_rate]
+            claims = [as_fraction(rate) for rate in (stream.guessed_rate, stream.average_rate, stream.base_rate)]
             starts = [
                 each.start_time * each.time_base
                 for each in (*container.streams.audio, *container.streams.subtitles)
@@ -207,7 +208,7 @@ class FileSource(Source):
     def _pictures_from(self, first: int) -> Iterator[Picture]:
         with closing(self._packets_from(first)) as packets:  # type: ignore[type-var]
             head = next(packets)
-            assert head is not None
+            assert head is not None and head.stream is not None
             decoder = head.stream.codec_context
             if self._has_side_alpha:  # only libvpx reads WebM's transparency
                 decoder = av.CodecContext.create("libvpx" if self.codec == "vp8" else "libvpx-vp9", "r")
@@ -293,7 +294,7 @@ class PipeSource(OnePassSource):
         except av.FFmpegError:
             raise Refused(f"{name} has a damaged Y4M header") from None
         stream = picture_stream(self._container, name)
-        self.rate = stream.average_rate or Fraction(25)
+        self.rate = as_fraction(stream.average_rate) or Fraction(25)
         self.clock = clock_for(self.rate)
         step = int(self.clock / self.rate)
         self._rest = decoding.with_durations(self._describe(stream, self._packets(step)), None, step)

@@ -107,7 +107,7 @@ def _method(stream: Stream, muxer: str) -> Method | None:
         return None
     sample = stream.codec_context.format
     is_wide = codec.startswith(("pcm_f", "pcm_s32", "pcm_s64"))
-    if muxer in ("mp4", "matroska") and stream.channels <= MOST_FLAC_CHANNELS and not is_wide:
+    if muxer in ("mp4", "matroska") and stream.codec_context.channels <= MOST_FLAC_CHANNELS and not is_wide:
         return "flac"
     if is_wide:
         return None if muxer in ("mp4", "mxf") else "pcm_f32le" if "f" in codec else "pcm_s32le"

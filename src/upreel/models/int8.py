@@ -29,7 +29,9 @@ def is_safe(weights: NDArray) -> bool:
     can neither saturate at one tap (2 x 64 x 255) nor span more than 16 bits over a whole kernel (256 x 255).
     """
     magnitudes = abs(weights.astype(np.int32))
-    return weights.shape[1] % 4 == 0 and magnitudes.max() <= WEIGHT_LIMIT and pair_sums(magnitudes).max() <= PAIR_LIMIT
+    if weights.shape[1] % 4:
+        return False
+    return bool(magnitudes.max() <= WEIGHT_LIMIT and pair_sums(magnitudes).max() <= PAIR_LIMIT)
 
 
 def rescale(sums: NDArray, multipliers: NDArray[np.float32]) -> NDArray[np.int32]:

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from upreel.models.layers import Channel, Layer, Mean, Size
 
-Node = TypeVar("Node")
 Region = tuple[range, range]  # rows, columns
 
 
@@ -63,7 +62,7 @@ def grid(rows: int, columns: int) -> list[Tile]:
     return [Tile(row, rows, column, columns) for row in range(rows) for column in range(columns)]
 
 
-def topological_order(ends: Sequence[Node], inputs_of: Callable[[Node], Iterable[Node]]) -> list[Node]:
+def topological_order[Node](ends: Sequence[Node], inputs_of: Callable[[Node], Iterable[Node]]) -> list[Node]:
     """`ends` and all they depend on, each after its inputs. Iterative, as deep networks would overflow the stack."""
     done: dict[Node, None] = {}
     pending = [(node, False) for node in reversed(ends)]

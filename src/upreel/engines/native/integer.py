@@ -134,6 +134,7 @@ def integer_conv_step(layer: layers.IntegerConv, isa: Isa) -> Step:
     vectors = min((24 if isa.registers > 16 else 9) // at_once, 4)
     weights, bias = conv.weights.astype(np.int32), conv.bias.astype(np.int32)
     floors = np.zeros(1, np.int16)
+    lanes: np.ndarray
     if isinstance(layer.inputs[0], layers.IntegerConv):
         lanes = weights.reshape(outputs, -1, GROUP, weights[0, 0].size).swapaxes(2, 3).astype(np.int8)
         if isa.dot == "pairs":  # each word starts high enough that its lowest possible sum is -32768
