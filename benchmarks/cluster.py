@@ -12,17 +12,14 @@ import psutil
 
 from benchmarks.harness import UPREEL, figure, live_action, made, material, pin, report_of, run, scratch
 from tests.servers import members, ray_nodes, raylet
-from upreel.cluster.connection import machines_for
+from upreel.cluster.connection import planner_for
 from upreel.files import sync
-from upreel.jobs.chunk_runner import run_all
-from upreel.jobs.counters import Counters
 from upreel.jobs.destination import Destination
 from upreel.jobs.job import run_job
 from upreel.jobs.join import join_video
 from upreel.jobs.journal import Journal
-from upreel.media.read.inputs import open_source
-from upreel.planning.layouts import make_plan
-from upreel.planning.planner import Models
+from upreel.jobs.workers import WorkerPool
+from upreel.planning.planner import Planner
 from upreel.settings import Settings
 
 COMPACT = "data/models/RealESRGANv2-animevideo-xsx2.onnx"
@@ -45,11 +42,11 @@ def _processor_seconds(cluster: Any) -> list[float]:
 def _warm(cluster: Any, clip: Path, seconds: float, **options: Any) -> tuple[float, list[float], int]:
     """Run a job on workers that have already started. Returns its seconds, each one's CPU seconds, and bytes sent."""
     settings = Settings(**options, cluster=cluster.address, overwrite=True, scale=2, chunk_seconds=seconds)
-    with machines_for(settings) as machines:
-        models, output = Models(settings, machines), Destination(scratch("out.mkv"))
+    with planner_for(settings) as planner:
+        output = Destination(scratch("out.mkv"))
         for source in (live_action(90, 240), clip):
             before, sent = _processor_seconds(cluster), psutil.net_io_counters(True)["lo"].bytes_sent
-            report = run_job(str(source), output, settings, models, lambda *_: None)
+            report = run_job(str(source), output, planner)
         used = [after - first for after, first in zip(_processor_seconds(cluster), before)]
         return report.seconds, used, psutil.net_io_counters(True)["lo"].bytes_sent - sent
 
@@ -112,25 +109,26 @@ def scale(_: int) -> None:
         settings = Settings(
             scale=2, codec="ffv1", chunk_seconds=0.04, workers=2, cluster=cluster.address, overwrite=True
         )
-        with machines_for(settings) as machines:
-            models, began = Models(settings, machines), time.process_time()
-            report = run_job(str(tiny), Destination(scratch("out.mkv")), settings, models, lambda *_: None)
+        with planner_for(settings) as planner:
+            began = time.process_time()
+            report = run_job(str(tiny), Destination(scratch("out.mkv")), planner)
             own = (time.process_time() - began) / report.chunks
     figure(f"the driver's CPU time for each of {report.chunks} chunks", 1000 * own, "ms", most=5)
     figure("  elapsed time per chunk, workers included", 1000 * report.seconds / report.chunks, "ms")
     settings, output = Settings(codec="prores", model="fast", chunk_seconds=1, overwrite=True), scratch("joined.mov")
     clip = made("grain.mp4", "-i", live_action(1080, 150), "-vf", "noise=alls=9:allf=t", "-preset", "ultrafast")
-    with open_source(str(clip), settings) as source:
-        plan = make_plan(source, Destination(output), settings, models := Models(settings))
+    planner = Planner(settings)
+    with planner.open(str(clip)) as source:
+        plan = planner.plan(source, Destination(output).kind)
         (folder := scratch("chunks")).mkdir(exist_ok=True)
         (journal := Journal(folder, plan.key)).begin({})
-        run_all(plan, plan.chunks, journal, Counters(), models.machines, settings)
+        WorkerPool(plan, source, planner.machines, lambda _: None).run(plan.chunks, journal, planner.constraints)
         join = _seconds(lambda: (join_video(plan, journal, range(len(plan.chunks)), output), sync(output)))
     copy = _seconds(lambda: sync(shutil.copyfile(output, scratch("copy.mov"))))
     size, marks = output.stat().st_size / 1e6, []
     figure(f"joining, checking and syncing {size:.0f} MB", size / join, "MB/s")
     figure("copying and syncing it", size / copy, "MB/s")
-    run_job(str(clip), Destination(output), settings, models, lambda *_: marks.append(time.perf_counter()))
+    run_job(str(clip), Destination(output), planner, lambda *_: marks.append(time.perf_counter()))
     figure("in a job, from the last frame to the end", size / (time.perf_counter() - marks[-1]), "MB/s")
     shutil.rmtree(folder)
     for path in (output, scratch("copy.mov")):

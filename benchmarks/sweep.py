@@ -21,8 +21,7 @@ from upreel.engines.devices import usable_cores
 from upreel.media.read.inputs import open_source
 from upreel.media.read.location import locate
 from upreel.media.write.encoding import Encoder
-from upreel.planning.layouts import make_plan
-from upreel.planning.planner import Models
+from upreel.planning.planner import Planner
 from upreel.settings import Settings
 
 ENCODED_FRAMES = 48
@@ -69,8 +68,8 @@ def _work(source: Path, output: Path, options: dict[str, object], peak: float) -
     with locate(str(source), settings.sequence_rate).open() as container:
         sum(1 for _ in container.decode(video=0))
     decode = time.process_time() - began
-    with open_source(str(source), settings) as video:
-        plan = make_plan(video, None, settings, Models(settings))
+    with open_source(str(source), settings.sequence_rate) as video:
+        plan = Planner(settings).plan(video)
     with av.open(str(output)) as container:
         frames = list(islice(container.decode(video=0), ENCODED_FRAMES))
     began, encoder = time.process_time(), Encoder(plan.delivery.encoding)

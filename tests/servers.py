@@ -102,7 +102,8 @@ def members(*nodes):
     found = []
     for process in (child for node in nodes for child in raylet(node).children(recursive=True)):
         with suppress(psutil.Error):
-            found += [process] * " ".join(process.cmdline()).startswith("ray::Member")
+            if " ".join(process.cmdline()).startswith(("ray::Leader", "ray::Member")):
+                found.append(process)
     return found
 
 

@@ -19,7 +19,7 @@ import upreel
 from tests import clips
 from tests.networks import LOWERED, compact, decibels, integer_net, saved
 from tests.servers import addresses_used, end_tree, eventually, free_port, members, ray_nodes, s3_bucket
-from upreel.cluster.connection import machines_for
+from upreel.cluster.connection import planner_for
 from upreel.engines.backend import Backend
 from upreel.files import path_of
 from upreel.jobs.destination import Destination
@@ -28,7 +28,6 @@ from upreel.jobs.journal import Journal
 from upreel.media.read.location import CONFINED, confinement, locate
 from upreel.models.quantised import to_onnx
 from upreel.pipeline.layout import Layout
-from upreel.planning.planner import Models
 from upreel.settings import Settings
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -61,13 +60,11 @@ def disturbed(cluster, long_job, action, **layout):
     """Run the long job, and act once when it is under way."""
     (source, options, right), pending = long_job, [action]
     settings = Settings(**options, **layout, cluster=cluster.address)
-    with machines_for(settings) as machines:
-        models = Models(settings, machines)
+    with planner_for(settings) as planner:
         report = run_job(
             str(source),
             Destination.of("out.mkv"),
-            settings,
-            models,
+            planner,
             lambda done, *_: done > 12 and pending and pending.pop()(),
         )
     assert not pending and clips.frames("out.mkv") == right
@@ -254,7 +251,7 @@ def test_workers_follow_no_redirect_for_a_confined_driver(cluster, monkeypatch):
 
     asked = []
     monkeypatch.setenv(CONFINED, "1")  # as in the service's runners; the nodes were started without it
-    with HTTPServer(("127.0.0.1", 0), Moved) as server, machines_for(Settings(cluster=cluster.address)) as machines:
+    with HTTPServer(("127.0.0.1", 0), Moved) as server, planner_for(Settings(cluster=cluster.address)) as machines:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         location = locate(f"http://127.0.0.1:{server.server_port}/moved.ts", 24)
         with pytest.raises(upreel.Refused):

@@ -1,5 +1,6 @@
 """No command contacts anything that the user did not name."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -50,6 +51,6 @@ with Service(".") as service:
 
 
 def test_the_service_and_its_client_keep_to_loopback(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
     assert addresses_used([sys.executable, "-c", SERVED_JOB]) == {"127.0.0.1"}
     assert Path("root/in_x2.mp4").exists()

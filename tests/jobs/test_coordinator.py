@@ -36,7 +36,7 @@ def run(works, seats, chunks=30):
     """Each work is one worker's, and gives the seconds that a chunk takes."""
     saved, counters, works = Counter(), Counters(), iter(works)
     tasks = (Task(Chunk(number, 0, 0), 1) for number in range(chunks))
-    coordinator = Coordinator(tasks, lambda: Pretender(next(works), saved), lambda: seats, counters, 60)
+    coordinator = Coordinator(tasks, lambda: Pretender(next(works), saved), lambda: seats, counters, lambda _: None, 60)
     coordinator.run()
     assert (sorted(saved), counters.frames) == (list(range(chunks)), chunks)
     return coordinator
@@ -56,7 +56,7 @@ def raising(error, on=None):
 
 
 def test_a_faster_worker_takes_more():
-    slow, fast = sorted(run([quick, lambda _: 0.05], 2, 60).counters.chunks_by_worker)
+    slow, fast = sorted(run([quick, lambda _: 0.05], 2, 60).chunks_by_worker)
     assert fast > 2 * slow
 
 
@@ -68,7 +68,7 @@ def test_a_straggler_is_raced_and_not_waited_for():
 
 def test_a_worker_that_fails_what_others_finish_is_set_aside():
     coordinator = run([quick, raising(OSError("bad disk")), quick], 3)
-    assert coordinator.set_aside == 1 and "bad disk" in coordinator.counters.notes[0]
+    assert coordinator.set_aside == 1 and "bad disk" in coordinator.notes[0]
 
 
 @pytest.mark.parametrize("seats", [1, 2, 5])
@@ -90,4 +90,4 @@ def test_a_cluster_that_never_has_room_ends_the_job():
     worker = Pretender(quick, Counter())
     worker.start = worker.closed.wait
     with pytest.raises(UpreelError, match="no room"):
-        Coordinator(iter([Task(Chunk(0, 0, 0), 1)]), lambda: worker, lambda: 1, Counters(), 0.1).run()
+        Coordinator(iter([Task(Chunk(0, 0, 0), 1)]), lambda: worker, lambda: 1, Counters(), lambda _: None, 0.1).run()

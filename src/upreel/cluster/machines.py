@@ -28,7 +28,7 @@ from upreel.logs import call_and_keep_log
 from upreel.media.read.source import FileSource, Source
 from upreel.pipeline.executor import Executor
 from upreel.pipeline.layout import Hardware, Layout, Node
-from upreel.planning.machines import PATIENCE_SECONDS, Machines, Result
+from upreel.planning.machines import PATIENCE_SECONDS, Machines
 from upreel.planning.plan import Plan
 
 WATCH_SECONDS, WATCH_SECONDS_A_MEMBER = 0.25, 0.004
@@ -118,7 +118,7 @@ class Cluster(Machines):
             left -= share
         return Hardware(tuple(allowed), is_cluster=True)
 
-    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def call[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         result, lines = self._call(call_and_keep_log, function, *arguments)
         for line in lines:
             log.info("on a worker: %s", line)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from upreel.media.fields.deinterlace import DeinterlacePlan
 from upreel.media.formats import PictureFormat
@@ -18,8 +17,6 @@ from upreel.pipeline.filters.deinterlace import Deinterlace
 from upreel.pipeline.filters.network import Cleaner, Network
 from upreel.pipeline.filters.resample import Blend, Resample
 from upreel.pipeline.program_builder import ProgramBuilder, Programs
-
-Kind = TypeVar("Kind", bound=Filter)
 
 
 def build_chain(
@@ -60,10 +57,10 @@ class FilterChain:
         states = [each.is_stateful for each in self.filters]
         assert states == sorted(states, reverse=True), "a frame filter cannot follow a layer filter"
 
-    def all(self, kind: type[Kind]) -> list[Kind]:
+    def all[Kind: Filter](self, kind: type[Kind]) -> list[Kind]:
         return [each for each in self.filters if isinstance(each, kind)]
 
-    def find(self, kind: type[Kind]) -> Kind | None:
+    def find[Kind: Filter](self, kind: type[Kind]) -> Kind | None:
         return next((each for each in self.filters if type(each) is kind), None)
 
     def without(self, *kinds: type[Filter]) -> "FilterChain":

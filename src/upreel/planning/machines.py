@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from upreel.engines.backend import Backend
 from upreel.engines.devices import usable_cores, usable_memory
@@ -12,8 +12,6 @@ from upreel.pipeline.layout import Hardware, Layout, Node
 from upreel.pipeline.split_executor import local_executor
 
 PATIENCE_SECONDS = 120  # without any worker, on a cluster that was not said to need longer
-
-Result = TypeVar("Result")
 
 
 class Machines:
@@ -25,7 +23,7 @@ class Machines:
         gpus = len(backend.devices) if backend.is_on_gpu else 0
         return Hardware((Node(usable_cores(), gpus, usable_memory()),))
 
-    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def call[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Run a function where it sees a worker's devices."""
         return function(*arguments)
 
