@@ -12,6 +12,7 @@ from upreel.engines.devices import usable_cores
 from upreel.media.frames import format_of
 from upreel.media.metrics import score
 from upreel.media.picture import Picture
+from upreel.media.pyav import as_fraction
 from upreel.media.write.codecs import CODECS
 from upreel.media.write.encoding import Encoder, Encoding, encoder_options
 from upreel.media.write.hdr import StaticHdr
@@ -32,7 +33,7 @@ def encoders(_: int) -> None:
     for name in CLIPS:
         with av.open(str(material("data/clips", name))) as container:
             frames = list(upreel.Upscaler(to="4k").stream(islice(container.decode(video=0), FRAMES)))
-            rate = container.streams.video[0].average_rate.limit_denominator(1001)
+            rate = as_fraction(container.streams.video[0].average_rate).limit_denominator(1001)
         yardstick = None
         for setting in dict.fromkeys([*SETTINGS, *defaults]):
             seconds, size, vmaf = _measure(frames, rate, *setting)

@@ -251,13 +251,13 @@ def test_workers_follow_no_redirect_for_a_confined_driver(cluster, monkeypatch):
 
     asked = []
     monkeypatch.setenv(CONFINED, "1")  # as in the service's runners; the nodes were started without it
-    with HTTPServer(("127.0.0.1", 0), Moved) as server, planner_for(Settings(cluster=cluster.address)) as machines:
+    with HTTPServer(("127.0.0.1", 0), Moved) as server, planner_for(Settings(cluster=cluster.address)) as planner:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         location = locate(f"http://127.0.0.1:{server.server_port}/moved.ts", 24)
         with pytest.raises(upreel.Refused):
-            machines.call(location.open)
+            planner.machines.call(location.open)
         server.shutdown()
-        group = machines.group(Layout(), Backend("native", "int8"))
+        group = planner.machines.group(Layout(), Backend("native", "int8"))
         group.start()
         assert group.lead("call", confinement) == confinement() != {}
     assert set(asked) == {"/moved.ts"}
@@ -265,8 +265,8 @@ def test_workers_follow_no_redirect_for_a_confined_driver(cluster, monkeypatch):
 
 def test_a_worker_shows_activity_only_while_it_computes(cluster):
     beats = []
-    with machines_for(Settings(cluster=cluster.address), on_activity=lambda: beats.append(1)) as machines:
-        group = machines.group(Layout(), Backend("native", "int8"))
+    with planner_for(Settings(cluster=cluster.address), on_activity=lambda: beats.append(1)) as planner:
+        group = planner.machines.group(Layout(), Backend("native", "int8"))
         group.start()
         eventually(lambda: group.is_placed and not group.is_busy)
         before = len(beats)
@@ -281,7 +281,7 @@ def test_the_death_of_a_node_is_told_on_standard_error(cluster, capsys):
         printed.append(capsys.readouterr())
         return any("marked dead" in each.out + each.err for each in printed)
 
-    with machines_for(Settings(cluster=cluster.address)):
+    with planner_for(Settings(cluster=cluster.address)):
         cluster.remove_node(cluster.add_node(num_cpus=0), allow_graceful=False)
         print("ours")
         eventually(is_told)

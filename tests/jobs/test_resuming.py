@@ -17,7 +17,6 @@ import pytest
 import upreel
 from tests import clips
 from tests.networks import compact, saved
-from upreel.jobs import chunk_runner as running
 from upreel.jobs import job
 from upreel.jobs.journal import Journal
 from upreel.media.read import decoding
@@ -117,7 +116,7 @@ def test_a_full_disk_is_named_and_loses_nothing(undisturbed, share, reused):
 def test_too_little_disk_is_said_before_starting(monkeypatch):
     usage = shutil.disk_usage(".")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
-    monkeypatch.delattr(job, "run_all")
+    monkeypatch.delattr(job.WorkerPool, "run")
     with pytest.raises(upreel.Refused, match="not enough disk space"):
         upreel.upscale("in.mp4", "out.mp4", **OPTIONS)
     assert clips.listing() == ["in.mp4"]

@@ -21,6 +21,7 @@ from tests.web import certificate, web_server
 from upreel.files import path_of
 from upreel.jobs import job
 from upreel.jobs.journal import ChunkWriter
+from upreel.pipeline.chain import FilterChain
 
 QUICK = {"scale": 1, "model": "fast", "codec": "h264", "overwrite": True, "chunk_seconds": 1}
 FRAMES = 100
@@ -230,10 +231,10 @@ def test_a_chunk_that_rots_before_the_join_is_caught_and_made_again(whole, monke
 
 
 def test_frames_that_go_missing_on_the_way_are_caught(whole, monkeypatch):
-    from upreel.planning.plan import Plan
-
-    pictures = Plan.pictures
-    monkeypatch.setattr(Plan, "pictures", lambda *given: (p for n, p in enumerate(pictures(*given)) if not 20 < n < 30))
+    pictures = FilterChain.read
+    monkeypatch.setattr(
+        FilterChain, "read", lambda *given: (p for n, p in enumerate(pictures(*given)) if not 20 < n < 30)
+    )
     Path("in.mkv").write_bytes(whole["in.mkv"])
     with pytest.raises(upreel.UpreelError, match="9 frames cannot be read"):
         upreel.upscale("in.mkv", "out.mkv", **QUICK)

@@ -44,9 +44,10 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Say what a video or a model is, and what would be done with it."""
-    from upreel.tools.inspection import inspect_file
+    from upreel.tools.inspection import for_people, inspect_file
 
-    show(inspect_file(file, settings), as_json=as_json)
+    facts = inspect_file(file, settings)
+    show(facts if as_json else for_people(facts), as_json=as_json)
 
 
 def compare(

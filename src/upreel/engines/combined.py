@@ -80,7 +80,9 @@ class Staged(BlockingEngine):
             tensors |= {layer: self._link(layer, tile) for layer in made if layer not in ends}
             stage.run([tensors[layer] for layer in given], [tensors[layer] for layer in made], self._areas(tile))
             for layer in (each for each in given if self._last_readers[each] is stage and each not in ends):
-                self._spares_like(layer).extend([tensors.pop(layer)] * self.keeps_links)
+                if self.keeps_links:
+                    self._spares_like(layer).append(tensors[layer])
+                del tensors[layer]
 
 
 class Banded(BlockingEngine):

@@ -16,8 +16,8 @@ from upreel.jobs.job import Progress, open_job
 from upreel.jobs.naming import Listing, make_folder, output_stem
 from upreel.jobs.report import Report
 from upreel.logs import print_traceback
+from upreel.media.containers import SUFFIXES
 from upreel.media.errors import translate_errors
-from upreel.media.write.codecs import SUFFIXES
 from upreel.media.write.provenance import Provenance, provenance_of
 from upreel.planning.planner import Planner
 

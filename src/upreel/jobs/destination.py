@@ -6,9 +6,9 @@ from pathlib import Path
 
 from upreel.errors import Refused
 from upreel.files import exists, file_identity, partial_name, path_of
+from upreel.media.containers import SUFFIXES
 from upreel.media.read.inputs import STANDARD_STREAM
 from upreel.media.read.location import NUMBER, numbered, numbers_of
-from upreel.media.write.codecs import SUFFIXES
 from upreel.planning.delivery import OutputKind
 
 

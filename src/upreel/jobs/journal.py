@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from upreel.errors import UpreelError
 from upreel.files import atomic_write, move, partial_name
@@ -141,19 +141,23 @@ class Journal:
         except (ValueError, TypeError, OSError):
             raise _damaged(number) from None
 
+    def other_plans(self) -> Iterator[dict[str, Any]]:
+        """What `begin` wrote for the other plans of this output that have saved a chunk."""
+        for folder in self._other_folders():
+            with suppress(OSError, ValueError):
+                stored = json.loads((folder / "plan.json").read_text())
+                if _chunks_in(folder) and isinstance(stored, dict) and str(stored.get("key"))[:24] == folder.name:
+                    yield stored
+
+    def _other_folders(self) -> list[Path]:
+        folders = self.folder.parent.iterdir() if self.folder.parent.exists() else ()
+        return sorted(each for each in folders if each.name != self.folder.name and each.is_dir())
+
     def abandoned(self, description: dict[str, object]) -> tuple[int, list[str]]:
         """How many chunks other plans saved for this output, and the parts of the description that differ."""
-        count, differences = 0, set()
-        for folder in (
-            each for each in self.folder.parent.iterdir() if each.name != self.folder.name and each.is_dir()
-        ):
-            if chunks := sum(path.suffix == ".chunk" for path in folder.iterdir()):
-                count += chunks
-                with suppress(OSError, ValueError):
-                    other = json.loads((folder / "plan.json").read_text())
-                    if description.keys() <= other.keys():  # those of 0.2.0 were described otherwise
-                        differences |= {name for name, value in description.items() if other[name] != value}
-        return count, sorted(differences)
+        comparable = (other for other in self.other_plans() if description.keys() <= other.keys())  # not 0.2.0's
+        differences = {name for other in comparable for name, value in description.items() if other[name] != value}
+        return sum(map(_chunks_in, self._other_folders())), sorted(differences)
 
     @contextmanager
     def drafting(self, number: int, draft: Path) -> Iterator[ChunkWriter]:
@@ -202,6 +206,10 @@ class Journal:
         digest.update(rest[:-32])
         if digest.digest() != rest[-32:]:
             raise _damaged(record.number)
+
+
+def _chunks_in(folder: Path) -> int:
+    return sum(path.suffix == ".chunk" for path in folder.iterdir())
 
 
 def _damaged(number: int) -> UpreelError:

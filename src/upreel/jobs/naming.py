@@ -9,9 +9,9 @@ from urllib.parse import unquote, urlsplit
 from upreel.errors import Refused
 from upreel.files import file_identity, is_url, path_of
 from upreel.jobs.destination import Destination
+from upreel.media.containers import SUFFIXES
 from upreel.media.read.inputs import STANDARD_STREAM
 from upreel.media.read.location import NUMBER, is_sequence
-from upreel.media.write.codecs import SUFFIXES
 from upreel.media.write.provenance import provenance_of
 from upreel.settings import Settings
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from upreel.errors import Refused
 from upreel.files import is_local
 from upreel.jobs.journal import Journal, Record
-from upreel.jobs.migration import key_in_0_2_0
+from upreel.jobs.migration import is_same_plan_in_0_2_0
+from upreel.media.write.encoding import Encoder
 from upreel.planning.chunks import Chunk
 from upreel.planning.plan import Plan
 
@@ -21,8 +22,13 @@ class SavedWork:
 
 
 def journal_for(plan: Plan, root: Path, *, locks_colour: bool) -> Journal:
-    earlier = key_in_0_2_0(plan, locks_colour=locks_colour)
-    return Journal(root, earlier if earlier and Journal(root, earlier).plan_path.exists() else plan.key)
+    """The plan's own journal, unless it has none and release 0.2.0 left one for the same picture."""
+    own, description = Journal(root, plan.key), plan.describe()
+    for stored in () if own.plan_path.exists() else own.other_plans():
+        # Resuming one of those writes today's description beside its old key.
+        if description.items() <= stored.items() or is_same_plan_in_0_2_0(stored, plan, locks_colour=locks_colour):
+            return Journal(root, stored["key"])
+    return own
 
 
 def find_saved_work(plan: Plan, journal: Journal) -> SavedWork:
@@ -31,6 +37,11 @@ def find_saved_work(plan: Plan, journal: Journal) -> SavedWork:
     notes = []
     if len(usable) < len(records):
         notes.append(f"{len(records) - len(usable)} saved chunks are made again: their frame rate differs")
+    if usable and journal.key != plan.key:
+        parameter_sets, before = Encoder(plan.delivery.encoding).parameter_sets.hex(), len(usable)
+        usable = [record for record in usable if record.parameter_sets == parameter_sets]
+        if len(usable) < before:
+            notes.append(f"{before - len(usable)} saved chunks are made again: an older encoder made them")
     count, differences = journal.abandoned(plan.describe())
     if count and not usable:
         parts = ", ".join(differences) or "options"

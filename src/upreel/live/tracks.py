@@ -8,16 +8,11 @@ from av.container import InputContainer
 from av.stream import Stream
 
 from upreel.errors import Refused
+from upreel.media.containers import LIVE_CONTAINERS
 from upreel.media.tracks.copier import Converter, copy_tags
-from upreel.media.tracks.mapping import HELD
+from upreel.media.tracks.mapping import method_for
 from upreel.media.tracks.streams import codec_name, describe, is_cover
 
-DATA = ("klv", "timed_id3", "scte_35", "smpte_2038", "bin_data")
-HOLDS = {
-    "mpegts": (*HELD["mpegts"], *DATA),
-    "hls": (*(codec for codec in HELD["mpegts"] if not codec.startswith("dvb")), *DATA),
-    "flv": ("aac", "mp3"),
-}
 AAC_BITS_A_CHANNEL = 96_000
 
 
@@ -39,19 +34,18 @@ class Tracks:
         self.signature = [_signature(stream) for stream in self.streams.values()]
 
     def _add(self, stream: Stream, muxer: str, leaves_out: bool) -> Stream | None:
-        codec, is_sound = codec_name(stream), isinstance(stream, av.AudioStream)
         if isinstance(stream, av.AudioStream) and not _is_described(stream):
             self.notes.append(f"{describe(stream)} is left out: it was silent while the stream was opened")
-        elif codec in HOLDS[muxer]:
+        elif (method := method_for(stream, LIVE_CONTAINERS[muxer])) == "copy":
             return self._holder.add_stream_from_template(stream, opaque=True)
-        elif is_sound:
-            self._converters[stream.index] = converter = Converter(stream, self._holder, "aac")
+        elif method:
+            self._converters[stream.index] = converter = Converter(stream, self._holder, method)
             context = converter.target.codec_context
             context.bit_rate = AAC_BITS_A_CHANNEL * context.channels
             context.flags |= av.codec.context.Flags.global_header
             self.notes.append(f"{describe(stream)} is sent as aac, as this destination cannot hold it unchanged")
             return converter.target
-        elif codec in HOLDS["mpegts"] and not leaves_out:
+        elif method_for(stream, LIVE_CONTAINERS["mpegts"]) and not leaves_out:
             raise Refused(
                 f"this destination cannot hold {describe(stream)}: send to UDP or a pipe, or add --leave-out-unheld"
             )

@@ -19,6 +19,12 @@ LUMA_WEIGHTS = {  # of red and blue, by matrix
     7: (0.212, 0.087),
     BT2020: (0.2627, 0.0593),
 }
+_NAMES = {BT709: "BT.709", UNSPECIFIED: "not stated", BT601: "BT.601", 7: "SMPTE 240M"}
+TAG_NAMES = {
+    "matrix": _NAMES | {RGB: "RGB", 4: "FCC", 5: "BT.601", 8: "YCgCo", BT2020: "BT.2020"},
+    "primaries": _NAMES | {5: "BT.601 (625 lines)", BT601: "BT.601 (525 lines)", BT2020: "BT.2020", 12: "Display P3"},
+    "transfer": _NAMES | {8: "linear", SRGB: "sRGB", 14: "BT.2020", 15: "BT.2020", PQ: "PQ (HDR)", HLG: "HLG (HDR)"},
+}
 SUBSAMPLINGS = {"444": (1, 1), "422": (1, 2), "420": (2, 2), "440": (2, 1), "411": (1, 4), "410": (4, 4)}
 HALF = Fraction(1, 2)
 # Where the first chroma sample lies, as a share of the way across the luma samples that it covers.
@@ -45,6 +51,11 @@ class Colour:
     def is_hdr(self) -> bool:
         return self.transfer in (PQ, HLG)
 
+    def in_words(self) -> dict[str, str]:
+        tags = {"matrix": self.matrix, "primaries": self.primaries, "transfer": self.transfer}
+        words = {tag: TAG_NAMES[tag].get(code, f"H.273 code {code}") for tag, code in tags.items()}
+        return words | {"range": "full" if self.is_full_range else "limited"}
+
 
 @dataclass(frozen=True)
 class PictureFormat:
@@ -67,7 +78,7 @@ class PictureFormat:
     def plane_sizes(self) -> list[Pair]:
         full = self.height, self.width
         chroma = -(-self.height // self.subsampling[0]), -(-self.width // self.subsampling[1])
-        return [full, chroma, chroma][: self.colours] + [full] * self.has_alpha
+        return [full, chroma, chroma][: self.colours] + ([full] if self.has_alpha else [])
 
     @property
     def frame_bytes(self) -> int:
@@ -76,7 +87,7 @@ class PictureFormat:
     @property
     def pixel_format(self) -> str:
         """FFmpeg's name for it."""
-        alpha, bits = "a" * self.has_alpha, f"{self.depth}le" if self.depth > 8 else ""
+        alpha, bits = "a" if self.has_alpha else "", f"{self.depth}le" if self.depth > 8 else ""
         chroma = next(name for name, factors in SUBSAMPLINGS.items() if factors == self.subsampling)
         return {"yuv": f"yuv{alpha}{chroma}p", "rgb": f"gbr{alpha}p", "gray": "gray"}[self.family] + bits
 

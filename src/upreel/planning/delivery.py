@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from upreel.errors import Refused
 from upreel.media.colour import check_convertible, in_colorspace
+from upreel.media.containers import CONTAINERS, SUFFIXES_BY_CODEC
 from upreel.media.fields.deinterlace import DeinterlacePlan
 from upreel.media.formats import BT2020, Colour, Pair, PictureFormat
 from upreel.media.frames import format_for
@@ -17,7 +18,7 @@ from upreel.media.picture import Picture
 from upreel.media.read.source import Source
 from upreel.media.read.timeline import clock_for
 from upreel.media.tracks.copier import Cut
-from upreel.media.tracks.mapping import MUXERS, TrackMapping, map_tracks
+from upreel.media.tracks.mapping import TrackMapping, map_tracks
 from upreel.media.tracks.subtitles import Canvas
 from upreel.media.tracks.track_source import TrackSource
 from upreel.media.write import codecs
@@ -101,19 +102,22 @@ def plan_delivery(
     needs = _needs(source, tracks, hdr, options)
     codec, pixel_format, framing, target = _picture(source.first, needs, suffix, options)
     suffix, mapping = _container(tracks, codec, suffix)
+    container = CONTAINERS.get(suffix)
     is_single_still = codec in STILL_CODECS and not kind.is_sequence
 
     # ProRes that was chosen only to hold a GIF's transparency is no master.
     is_master = codec in ("prores", "dnxhr") and bool(options.codec or needs.master or not needs.has_alpha)
-    rate = options.rate or (deinterlace.fastest_rate if is_master or suffix in (".mxf", ".y4m") else None)
+    is_constant = is_master or codec == "y4m" or (container and container.needs_constant_rate)
+    rate = options.rate or (deinterlace.fastest_rate if is_constant else None)
     alignment, constant_rate = align(source, tracks, cut), None
     if rate and not is_single_still:
-        filled = span_of_all_tracks(tracks, alignment) if suffix == ".mxf" else None
+        filled = span_of_all_tracks(tracks, alignment) if container and container.needs_continuous_audio else None
         constant_rate = constant_rate_for(source, rate, cut, filled)
 
     settings = encoder_options(codec, target, hdr, options.quality, options.encoder_options)
     rate = constant_rate.rate if constant_rate else deinterlace.rate
-    encoding = Encoding(codec, CODECS[codec].encoder, pixel_format, target, rate, settings, suffix != ".ts")
+    has_global_header = container is None or container.has_global_header
+    encoding = Encoding(codec, CODECS[codec].encoder, pixel_format, target, rate, settings, has_global_header)
     notes = [*mapping.notes, *(note for name, note in UNCARRIED.items() if name in source.side_data)]
     if profile := source.side_data.get("ICC_PROFILE"):
         if codec in ("png", "jpeg"):
@@ -129,11 +133,11 @@ def plan_delivery(
     mux = None
     if kind == LIVE:
         encoding = for_live(encoding)
-    elif suffix in MUXERS:
+    elif container:
         timecode = first_timecode(tracks, alignment.tracks_cut, deinterlace.frame_rate, rate)
         clock = clock_for(rate) if constant_rate and (source.clock / rate).denominator > 1 else source.clock
         canvas = Canvas.of(framing, source.first)
-        mux = Mux(MUXERS[suffix], encoding, clock, *alignment, tracks, mapping.methods, timecode, canvas)
+        mux = Mux(container, encoding, clock, *alignment, tracks, mapping.methods, timecode, canvas)
         mux.rehearse()
     else:
         data = {"closed captions": needs.has_captions, "HDR10 data": needs.has_static_hdr}
@@ -150,8 +154,8 @@ def _picture(
     """The codec, FFmpeg's pixel format, the framing and the format of the output's picture."""
     framing = framing_for(first, options.box, options.scale, (1, 1), options.viewing)
     codec = options.codec or codecs.default_codec(needs, framing.width * framing.height, suffix)
-    if suffix and suffix not in CODECS[codec].suffixes:
-        raise Refused(f"a {suffix} file cannot hold {codec}: use {', '.join(CODECS[codec].suffixes)}")
+    if suffix and suffix not in SUFFIXES_BY_CODEC[codec]:
+        raise Refused(f"a {suffix} file cannot hold {codec}: use {', '.join(SUFFIXES_BY_CODEC[codec])}")
     pixel_format = options.pixel_format or codecs.default_pixel_format(codec, needs)
     codecs.check_pixel_format(codec, pixel_format)
     multiple = format_for(pixel_format, 16, 16, Colour()).subsampling
@@ -186,11 +190,11 @@ def _needs(source: Source, tracks: TrackSource | None, hdr: StaticHdr, options: 
 
 def _container(tracks: TrackSource | None, codec: str, suffix: str | None) -> tuple[str, TrackMapping]:
     """The named kind of file, or the first that holds everything as it is, or else the first that holds it."""
-    usual = CODECS[codec].suffixes
+    usual = SUFFIXES_BY_CODEC[codec]
     if not tracks:
         return suffix or usual[0], TrackMapping({}, [], [], True)
-    mapping = cache(lambda each: map_tracks(tracks, MUXERS.get(each)))
-    if suffix and (suffix not in MUXERS or not mapping(suffix).unheld):
+    mapping = cache(lambda each: map_tracks(tracks, CONTAINERS.get(each)))
+    if suffix and (suffix not in CONTAINERS or not mapping(suffix).unheld):
         return suffix, mapping(suffix)
     best = next((each for each in usual[:2] if not mapping(each).unheld and mapping(each).is_usual), None)
     best = best or next((each for each in (".mkv", *usual) if each in usual and not mapping(each).unheld), None)

@@ -107,7 +107,7 @@ def frame_bytes(plan: Plan, layout: Layout) -> float:
     made = min(3 if layout.is_frugal else layout.cores + 2, frames)
     return (
         PROGRAM_BYTES
-        + RUNTIME_BYTES * (not plan.backend.fuses)
+        + (0 if plan.backend.fuses else RUNTIME_BYTES)
         + workers * (held * target.frame_bytes + min(SOURCE_FRAMES, 2 * frames) * source.frame_bytes)
         + made * target.frame_bytes
     )

@@ -74,8 +74,8 @@ def predict(work: Work, costs: Costs, hardware: Hardware, layout: Layout) -> Pre
     encode = costs.encode + costs.chunk / length
     around = 0 if work.has_one_encoder and hardware.is_cluster else costs.decode + encode
     scaled = [share * costs.upscale / sum(costs.layers) for share in costs.layers]
-    transfers = [count / costs.link * (layout.stages > 1) for count in work.crossings]
-    head = around / layout.lanes * (hardware.is_cluster and not on_gpu)
+    transfers = [count / costs.link if layout.stages > 1 else 0 for count in work.crossings]
+    head = around / layout.lanes if hardware.is_cluster and not on_gpu else 0
     stages = best_split(work.program.cuts, [scaled] * layout.stages, transfers, head).seconds
     overlap, busy = (
         work.overlap(layout.tiles),
@@ -88,7 +88,9 @@ def predict(work: Work, costs: Costs, hardware: Hardware, layout: Layout) -> Pre
         seconds |= {"upscale": max(stages) * overlap / lanes, "decode": costs.decode / cores}
         seconds["encode"] = max(seconds["encode"], around / cores)
     else:  # the three share cores, and the largest of them gives its name to their sum
-        own = {"decode": costs.decode * bool(around), "upscale": costs.upscale, "encode": encode * bool(around)}
+        own = {"upscale": costs.upscale}
+        if around:
+            own = {"decode": costs.decode, "upscale": costs.upscale, "encode": encode}
         total = costs.upscale * overlap + around
         if hardware.is_cluster:
             total = max(stages) * overlap if layout.stages > 1 else total
@@ -98,7 +100,8 @@ def predict(work: Work, costs: Costs, hardware: Hardware, layout: Layout) -> Pre
         )
     if hardware.is_cluster:
         ends = work.crossings[0] + work.crossings[-1]
-        sent = ends if work.has_one_encoder else ends * (layout.members > 1) / busy + costs.output_bytes
+        within_group = ends / busy if layout.members > 1 else 0
+        sent = ends if work.has_one_encoder else within_group + costs.output_bytes
         seconds |= {"links": sent / costs.link, "coordinator": COORDINATOR_SECONDS / length}
     if not work.has_one_encoder:
         seconds["join"] = costs.output_bytes / JOIN_SPEED

@@ -65,7 +65,8 @@ class _Adviser:
     def __init__(self, plan: Plan, costs: Costs, constraints: LayoutConstraints, described: Description) -> None:
         self.plan, self.costs, self.constraints, self.work = plan, costs, constraints, work_of(plan)
         own = max(plan.hardware.nodes, default=Node(1, 0, 0))
-        gpus = described.gpus or (1 if described.has_gpu else own.gpus * plan.backend.is_on_gpu)
+        own_gpus = own.gpus if plan.backend.is_on_gpu else 0
+        gpus = described.gpus or (1 if described.has_gpu else own_gpus)
         self.node = Node(described.cores or (CORES_A_GPU * gpus if described.has_gpu else own.cores), gpus, own.memory)
         self.is_described = bool(described.nodes or described.cores or described.has_gpu)
         if described.has_gpu and (described.gpu or described.gpu_fps or not plan.backend.is_on_gpu):
@@ -93,7 +94,7 @@ class _Adviser:
         each = self.node.gpus or self.node.cores
         cores = self.node.cores // each
         sizes = [min(each, count - first) for first in range(0, count, each)]
-        hardware = Hardware(tuple(Node(cores * size, size * bool(self.node.gpus), 0) for size in sizes), True)
+        hardware = Hardware(tuple(Node(cores * size, size if self.node.gpus else 0, 0) for size in sizes), True)
         most = int(self.work.frames / self.plan.deinterlace.rate / LEAST_CHUNK_SECONDS)
         chunks = max(min(-(-self.work.chunks // count) * count, most), self.work.chunks)
         constraints = replace(self.constraints, workers=None)

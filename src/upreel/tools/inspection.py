@@ -6,12 +6,31 @@ from typing import Any
 from upreel.engines.backend import candidates
 from upreel.errors import Refused
 from upreel.media.errors import translate_errors
+from upreel.media.formats import Colour
 from upreel.media.read.inputs import open_source
 from upreel.media.read.source import FileSource
 from upreel.media.tracks.streams import describe
 from upreel.models.loading import is_model_reference, load_model
 from upreel.planning.planner import Planner
 from upreel.settings import Settings
+
+MODEL_LABELS = {
+    "window": "frames_read_for_each_frame",
+    "halo": "receptive_radius_in_pixels",
+    "multiple": "size_padded_to_a_multiple_of",
+    "multiply_adds": "multiply-adds_for_each_source_pixel",
+    "live_values": "activations_held_for_each_source_pixel",
+    "not_fused_because": "needs_a_graph_runtime_for",
+}
+
+
+def for_people(facts: dict[str, Any]) -> dict[str, Any]:
+    """The result of `inspect_file`, with words in the place of codes and short keys."""
+    if "colour" in facts:
+        tags = {name: value for name, value in facts["colour"].items() if name != "is_hdr"}
+        return facts | {"colour": Colour(**tags).in_words()}
+    facts = facts | {"halo": "the whole frame" if facts["halo"] is None else facts["halo"]}
+    return {MODEL_LABELS.get(name, name): value for name, value in facts.items() if value is not None}
 
 
 def inspect_file(text: str, settings: Settings) -> dict[str, Any]:

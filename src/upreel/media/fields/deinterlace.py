@@ -106,7 +106,8 @@ def plan_deinterlacing(source: Source, mode: Mode, order: str) -> DeinterlacePla
     if is_soft_film:
         return DeinterlacePlan("film", allowed, is_top_first, frame_rate, True, has_video)
     if not (is_flagged or is_proven):
-        return DeinterlacePlan("progressive", allowed * (source.codec in FIELD_CODECS), is_top_first, frame_rate, True)
+        allowed = allowed if source.codec in FIELD_CODECS else ()
+        return DeinterlacePlan("progressive", allowed, is_top_first, frame_rate, True)
     usual = max(shares, key=shares.__getitem__) if counts.total() > 1 else "video" if is_flagged else "progressive"
     return DeinterlacePlan(usual, allowed, is_top_first, frame_rate, False, has_video)  # type: ignore[arg-type]
 

@@ -23,7 +23,7 @@ def find_bars(pictures: Iterable[Picture], size: tuple[int, int]) -> Margins:
         if layout.plane_sizes[0] == size:
             planes = picture.shown_planes()
             plane = np.max(planes[:3], 0) if layout.family == "rgb" else planes[0]
-            levels = (plane >> (layout.depth - 8)).astype(np.int16) - 16 * (not layout.colour.is_full_range)
+            levels = (plane >> (layout.depth - 8)).astype(np.int16) - (0 if layout.colour.is_full_range else 16)
             for axis, lines in enumerate((levels[:, ::4], levels[::4].T)):
                 lit[axis] |= (lines > BLACK).mean(1) > LIT_SHARE
                 sums[axis] += lines.mean(1)

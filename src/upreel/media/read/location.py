@@ -45,7 +45,9 @@ def confinement(*, is_live: bool = False) -> dict[str, str]:
     """FFmpeg's options that keep a file from naming others. A live source may be a playlist, or redirect."""
     if not os.environ.get(CONFINED):
         return {}
-    return {"format_whitelist": SELF_CONTAINED + ",hls,rtsp" * is_live} | ({} if is_live else {"max_redirects": "0"})
+    if is_live:
+        return {"format_whitelist": f"{SELF_CONTAINED},hls,rtsp"}
+    return {"format_whitelist": SELF_CONTAINED, "max_redirects": "0"}
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from av.container import InputContainer, OutputContainer
 from av.stream import Stream
 
 from upreel.errors import UpreelError
+from upreel.media.containers import Container
 from upreel.media.pyav import extradata_of, stream_of
 from upreel.media.read.location import Location, packets_of
 from upreel.media.read.scan import Scan
@@ -78,6 +79,7 @@ class TrackCopier:
         output: OutputContainer,
         methods: Mapping[int, Method],
         canvas: Canvas,
+        rules: Container,
     ) -> None:
         self.canvas, self.left_out = canvas, Counter[int]()  # damaged packets, by the source's track
         self.location, self.source, self.methods = location, source, methods
@@ -106,9 +108,11 @@ class TrackCopier:
             copy_tags(stream, target)
             target.disposition = stream.disposition
             self.targets[index] = target
-            pcm, muxer = PLAIN_PCM.fullmatch(codec_name(target)), output.format.name
-            if pcm and isinstance(target, av.AudioStream) and muxer in ("mov", "mxf"):
-                self.fillers[target.index] = SilenceFiller(target, int(pcm[2]) // 8, starts_at_zero=muxer == "mxf")
+            pcm = PLAIN_PCM.fullmatch(codec_name(target))
+            if pcm and isinstance(target, av.AudioStream) and rules.needs_gapless_pcm:
+                self.fillers[target.index] = SilenceFiller(
+                    target, int(pcm[2]) // 8, starts_at_zero=rules.needs_continuous_audio
+                )
 
     def _attach(self, cover: Stream, output: OutputContainer) -> None:
         with self.location.open() as again:

@@ -7,29 +7,13 @@ from typing import Literal
 import av
 from av.stream import Stream
 
+from upreel.media.containers import MATROSKA, MOV, MPEG_TS, Container
 from upreel.media.tracks.streams import codec_name, describe, is_cover
 from upreel.media.tracks.track_source import TrackSource
 
-MUXERS = {
-    ".mp4": "mp4",
-    ".m4v": "mp4",
-    ".mov": "mov",
-    ".mkv": "matroska",
-    ".webm": "webm",
-    ".mxf": "mxf",
-    ".ts": "mpegts",
-}
-PLAYS_IN_MP4 = ("aac", "mp3", "ac3", "eac3", "alac", "mov_text", "h264", "hevc", "av1", "mjpeg", "png")
-# These two muxers accept any codec and write something that nothing reads, or cannot be tried without a picture.
-HELD = {
-    "mpegts": ("aac", "aac_latm", "ac3", "eac3", "mp2", "mp3", "opus", "dts", "truehd", "dvb_subtitle", "dvb_teletext"),
-    "mxf": ("pcm_s16le", "pcm_s24le"),
-}
-HOLDS_CHAPTERS = ("mp4", "mov", "matroska", "webm")
-HOLDS_COVERS = ("mp4", "matroska")
 MOST_FLAC_CHANNELS = 8
 
-Method = Literal["copy", "attach", "subrip", "flac", "pcm_s16le", "pcm_s24le", "pcm_s32le", "pcm_f32le"]
+Method = Literal["copy", "attach", "subrip", "aac", "flac", "pcm_s16le", "pcm_s24le", "pcm_s32le", "pcm_f32le"]
 
 
 @dataclass(frozen=True)
@@ -40,12 +24,12 @@ class TrackMapping:
     is_usual: bool  # nothing is converted, and ordinary players read all of it
 
 
-def map_tracks(source: TrackSource, muxer: str | None) -> TrackMapping:
-    """With no muxer, the output holds pictures alone."""
+def map_tracks(source: TrackSource, output: Container | None) -> TrackMapping:
+    """With no container, the output holds pictures alone."""
     methods: dict[int, Method] = {}
     unheld, notes, is_usual = [], [], True
     with source.location.open() as container:
-        if container.chapters() and muxer not in HOLDS_CHAPTERS:
+        if container.chapters() and not (output and output.holds_chapters):
             unheld.append("the chapters")
         for stream in container.streams:
             is_empty = stream.type != "attachment" and not source.scan.tracks[stream.index].packets
@@ -55,53 +39,61 @@ def map_tracks(source: TrackSource, muxer: str | None) -> TrackMapping:
             )
             if stream.index == source.index or is_empty or is_remade:
                 continue
-            method = _method(stream, muxer) if muxer else None
-            if method:
+            if output and (method := method_for(stream, output)):
                 methods[stream.index] = method
-                is_usual &= method in ("copy", "attach") and (muxer != "mp4" or codec_name(stream) in PLAYS_IN_MP4)
+                is_common = output.common_codecs is None or codec_name(stream) in output.common_codecs
+                is_usual &= method in ("copy", "attach") and is_common
                 if method not in ("copy", "attach"):
                     notes.append(
                         f"{describe(stream)} is stored as {method}, as this container cannot hold it unchanged"
                     )
-            elif any(_method(stream, other) for other in ("matroska", "mov", "mpegts")):
+            elif any(method_for(stream, other) for other in (MATROSKA, MOV, MPEG_TS)):
                 unheld.append(describe(stream))
             else:
                 notes.append(f"{describe(stream)} is left out: no output can carry it")
     return TrackMapping(methods, unheld, notes, is_usual)
 
 
-def _method(stream: Stream, muxer: str) -> Method | None:
+def method_for(stream: Stream, container: Container) -> Method | None:
+    """How a track of a file or a live stream goes into a container, or None if it cannot."""
     if stream.type == "attachment":
-        return "copy" if muxer == "matroska" else None
-    if stream.codec_context is None or stream.type == "data":
+        return "copy" if container.holds_attachments else None
+    if (stream.codec_context is None or stream.type == "data") and not container.copies_data:
         return None
-    codec = codec_name(stream)
     if is_cover(stream):
-        return None if muxer not in HOLDS_COVERS else "attach" if muxer == "matroska" else "copy"
-    if _can_copy(stream, muxer):
+        return container.cover_art
+    if _can_copy(stream, container):
         return "copy"
-    if codec == "mov_text" and muxer == "matroska":
+    if codec_name(stream) == "mov_text" and container.converts_timed_text:
         return "subrip"
-    if not isinstance(stream, av.AudioStream) or not stream.codec_context.format or muxer in ("webm", "mpegts"):
+    if not isinstance(stream, av.AudioStream):
         return None
-    sample = stream.codec_context.format
-    is_wide = codec.startswith(("pcm_f", "pcm_s32", "pcm_s64"))
-    if muxer in ("mp4", "matroska") and stream.codec_context.channels <= MOST_FLAC_CHANNELS and not is_wide:
-        return "flac"
-    if is_wide:
-        return None if muxer in ("mp4", "mxf") else "pcm_f32le" if "f" in codec else "pcm_s32le"
-    return None if muxer == "mp4" else "pcm_s16le" if sample.bits <= 16 else "pcm_s24le"
+    codecs: list[Method] = [*_lossless_codecs(stream), "aac"]
+    return next((codec for codec in codecs if codec in container.audio_fallbacks), None)
 
 
-def _can_copy(stream: Stream, muxer: str) -> bool:
-    """Ask the muxer, by writing a header."""
+def _lossless_codecs(stream: av.AudioStream) -> list[Method]:
+    """The codecs that hold all of a track's samples, smallest first."""
+    codec, context = codec_name(stream), stream.codec_context
+    if not (context and context.format):
+        return []
+    if codec.startswith("pcm_f"):
+        return ["pcm_f32le"]
+    if codec.startswith(("pcm_s32", "pcm_s64")):
+        return ["pcm_s32le"]
+    pcm: Method = "pcm_s16le" if context.format.bits <= 16 else "pcm_s24le"
+    return ["flac", pcm] if context.channels <= MOST_FLAC_CHANNELS else [pcm]
+
+
+def _can_copy(stream: Stream, container: Container) -> bool:
+    """Unless the container lists its codecs, ask the muxer, by writing a header."""
     codec = codec_name(stream)
-    if muxer in HELD:
-        return codec in HELD[muxer]
-    if muxer == "mp4" and codec.startswith("pcm_"):  # allowed only lately, and few players know it
+    if container.track_codecs is not None:
+        return codec in container.track_codecs
+    if codec.startswith(container.refused_codecs):
         return False
     try:
-        with av.open(io.BytesIO(), "w", muxer) as trial:
+        with av.open(io.BytesIO(), "w", container.muxer) as trial:
             trial.add_stream_from_template(stream, opaque=True)
             trial.start_encoding()
     except (av.FFmpegError, ValueError):

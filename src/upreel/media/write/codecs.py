@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import av
 
 from upreel.errors import Refused
+from upreel.media.containers import SUFFIXES_BY_CODEC
 from upreel.media.formats import BT601, BT709, BT2020, LUMA_WEIGHTS, RGB, UNSPECIFIED, Colour, PictureFormat, is_hd
 from upreel.media.frames import format_for
 
@@ -14,7 +15,6 @@ UHD_PIXELS = 4096 * 2304  # the most that H.264 players are built for
 @dataclass(frozen=True)
 class Codec:
     encoder: str
-    suffixes: tuple[str, ...]  # of the outputs that hold it, the usual one first
     bits_a_pixel: float  # a generous guess, for the check on disk space
     defaults: dict[str, str] = field(default_factory=dict)
     parameters: tuple[str, ...] = ()  # the option that takes the encoder's own parameters, then those it always gets
@@ -24,7 +24,6 @@ class Codec:
 CODECS = {
     "h264": Codec(
         "libx264",
-        (".mp4", ".mkv", ".mov", ".m4v", ".ts"),
         0.06,
         {"preset": "ultrafast", "crf": "23"},
         # The four tools after the first are those that every slower preset has, and that ultrafast misses most.
@@ -33,7 +32,6 @@ CODECS = {
     ),
     "hevc": Codec(
         "libx265",
-        (".mp4", ".mkv", ".mov", ".m4v", ".ts"),
         0.03,
         {"preset": "ultrafast", "crf": "18"},
         ("x265-params", "log-level=none", "open-gop=0", "info=0"),
@@ -41,26 +39,24 @@ CODECS = {
     ),
     "av1": Codec(
         "libsvtav1",
-        (".mp4", ".mkv", ".webm", ".m4v"),
         0.03,
         {"preset": "10", "crf": "25"},
         ("svtav1-params",),
         ("mastering-display", "content-light"),
     ),
-    "prores": Codec("prores_aw", (".mov", ".mkv", ".mxf"), 3.0),
-    "dnxhr": Codec("dnxhd", (".mov", ".mxf", ".mkv"), 3.6),
-    "ffv1": Codec("ffv1", (".mkv",), 4.0, {"level": "3", "slicecrc": "1", "g": "1", "slices": "16"}),
-    "png": Codec("png", (".png",), 10.0, {"compression_level": "3", "pred": "paeth"}),
-    "tiff": Codec("tiff", (".tif", ".tiff"), 16.0, {"compression_algo": "deflate"}),
-    "dpx": Codec("dpx", (".dpx",), 32.0),
-    "jpeg": Codec("mjpeg", (".jpg", ".jpeg"), 1.5, {"qmin": "2", "qmax": "2"}),
-    "y4m": Codec("rawvideo", (".y4m",), 12.0),
+    "prores": Codec("prores_aw", 3.0),
+    "dnxhr": Codec("dnxhd", 3.6),
+    "ffv1": Codec("ffv1", 4.0, {"level": "3", "slicecrc": "1", "g": "1", "slices": "16"}),
+    "png": Codec("png", 10.0, {"compression_level": "3", "pred": "paeth"}),
+    "tiff": Codec("tiff", 16.0, {"compression_algo": "deflate"}),
+    "dpx": Codec("dpx", 32.0),
+    "jpeg": Codec("mjpeg", 1.5, {"qmin": "2", "qmax": "2"}),
+    "y4m": Codec("rawvideo", 12.0),
 }
 VIDEO_CODECS = ("h264", "hevc", "av1", "prores", "dnxhr", "ffv1")
 STILL_CODECS = ("png", "tiff", "dpx", "jpeg")
 CAPTION_CODECS = ("h264", "hevc")
 MASTER_CODECS = {"prores": "prores", "dnxhd": "dnxhr", "ffv1": "ffv1", "v210": "prores", "dpx": "prores"}
-SUFFIXES = tuple(dict.fromkeys(suffix for codec in CODECS.values() for suffix in codec.suffixes))
 
 
 @dataclass(frozen=True)
@@ -89,18 +85,18 @@ def default_codec(needs: Needs, pixels: int, suffix: str | None) -> str:
     """The first codec in order of merit that the output's type can hold."""
     depth = needs.format.depth
     is_demanding = depth > 8 or needs.format.colour.is_hdr or pixels > UHD_PIXELS
-    wishes = [
+    preferred = [
         *([needs.master] if needs.master and not (needs.has_static_hdr or needs.has_captions) else []),
         *(["prores", "ffv1"] if needs.has_alpha else ["ffv1"] if depth > 12 else []),
         *(["hevc"] if is_demanding else []),
         *CODECS,
     ]
-    return next(name for name in wishes if suffix is None or suffix in CODECS[name].suffixes)
+    return next(name for name in preferred if suffix is None or suffix in SUFFIXES_BY_CODEC[name])
 
 
 def default_pixel_format(codec: str, needs: Needs) -> str:
-    source, alpha = needs.format, "a" * needs.has_alpha
-    depth = max(source.depth, 10 * source.colour.is_hdr)
+    source, alpha = needs.format, "a" if needs.has_alpha else ""
+    depth = max(source.depth, 10) if source.colour.is_hdr else source.depth
     is_full = source.family == "rgb" or (source.family == "yuv" and source.subsampling == (1, 1))
     if codec in ("prores", "dnxhr"):
         return "yuva444p10le" if alpha and codec == "prores" else "yuv444p10le" if is_full else "yuv422p10le"

@@ -85,11 +85,10 @@ def for_live(encoding: Encoding) -> Encoding:
         usual |= {"tune": "ull", "zerolatency": "1", "delay": "0"}
         options |= {"bf": "0", **({"rc": "cbr"} if rate else {})}
     else:
-        name, constant = (
-            CODECS[encoding.codec].parameters[0],
-            "nal-hrd=cbr" if encoding.codec == "h264" else "strict-cbr=1",
-        )
-        options[name] = ":".join([options[name], "bframes=0", *[constant] * bool(rate)])
+        name = CODECS[encoding.codec].parameters[0]
+        options[name] += ":bframes=0"
+        if rate:
+            options[name] += ":nal-hrd=cbr" if encoding.codec == "h264" else ":strict-cbr=1"
     return replace(encoding, options=usual | options)
 
 

@@ -15,6 +15,7 @@ from av.container import OutputContainer
 from numpy.typing import NDArray
 
 from upreel.errors import Refused, UpreelError
+from upreel.media.containers import Container
 from upreel.media.pyav import as_fraction, extradata_of, stream_of
 from upreel.media.tracks.copier import Cut, TrackCopier, copy_tags, cut_chapters
 from upreel.media.tracks.mapping import Method
@@ -22,8 +23,6 @@ from upreel.media.tracks.subtitles import Canvas
 from upreel.media.tracks.track_source import TrackSource
 from upreel.media.write.encoding import Encoding
 from upreel.media.write.verification import Contents, verify
-
-QUICKTIME = ("mp4", "mov")
 
 
 class Timed(NamedTuple):
@@ -40,7 +39,7 @@ class Timed(NamedTuple):
 class Mux:
     """Everything about an output file but its pictures."""
 
-    muxer: str
+    container: Container
     encoding: Encoding
     clock: int
     start: Fraction  # the picture's time that becomes zero
@@ -61,7 +60,9 @@ class Mux:
                 return
             reason = error.strerror if isinstance(error, av.FFmpegError) else error
             what = f"{self.encoding.codec} at {float(self.encoding.rate):.5g} fps with these tracks"
-            raise Refused(f"the {self.muxer} container cannot hold {what} ({reason}): use .mkv or .mov") from None
+            raise Refused(
+                f"the {self.container.muxer} container cannot hold {what} ({reason}): use .mkv or .mov"
+            ) from None
 
     @contextmanager
     def _opened(
@@ -70,13 +71,15 @@ class Mux:
         """The output with its header written and its picture as stream 0, and what carries the other tracks."""
         with ExitStack() as stack:
             original = stack.enter_context(self.source.location.open()) if self.source else None
-            output = stack.enter_context(av.open(file, "w", self.muxer, container_options=options))
+            output = stack.enter_context(av.open(file, "w", self.container.muxer, container_options=options))
             picture = output.add_stream(self.encoding.encoder, self.encoding.rate)
             assert isinstance(picture, av.VideoStream)
             self.encoding.configure(picture.codec_context)
-            picture.time_base = 1 / self.encoding.rate if self.muxer == "mxf" else Fraction(1, self.clock)
-            if self.encoding.codec == "hevc" and self.muxer in QUICKTIME:
-                picture.codec_context.codec_tag = "hvc1"  # the only one that Apple's players open
+            picture.time_base = (
+                1 / self.encoding.rate if self.container.needs_constant_rate else Fraction(1, self.clock)
+            )
+            if tag := self.container.codec_tags.get(self.encoding.codec):
+                picture.codec_context.codec_tag = tag
             if self.timecode:
                 output.metadata["timecode"] = self.timecode
             copier = None
@@ -86,7 +89,7 @@ class Mux:
                     copy_tags(original.streams[self.source.index], picture)
                     picture.disposition = original.streams[self.source.index].disposition
                 output.set_chapters(cut_chapters(original, self.cut))
-                copier = TrackCopier(self.source.location, original, output, self.methods, self.canvas)
+                copier = TrackCopier(self.source.location, original, output, self.methods, self.canvas, self.container)
             output.start_encoding()
             yield output, copier
 
@@ -94,17 +97,20 @@ class Mux:
         self, path: Path, pictures: Iterable[Timed], times: Callable[[], NDArray], parameter_sets: bytes
     ) -> list[str]:
         """Write and verify a file, and return notes. Afterwards, `times` gives the pictures' pts in showing order."""
-        options = {"movflags": "+faststart", "movie_timescale": "48000"} if self.muxer in QUICKTIME else {}
-        with self._opened(f"file:{path}", options) as (output, copier):
+        with self._opened(f"file:{path}", dict(self.container.options)) as (output, copier):
             if extradata_of(output.streams[0]) != parameter_sets:
                 raise UpreelError("the encoder's parameter sets differ from those of the saved chunks")
             chapters, last, written = len(output.chapters()), dict[int, int](), Contents(output)
             packets = (self._packet(timed, output.streams[0]) for timed in pictures)
             others = copier.packets(self.source.scan, self.cut) if copier and self.source else ()
             try:
-                merged = heapq.merge(packets, others, key=lambda each: (each.dts or 0) * float(each.time_base))
-                for packet in _with_audio_to_the_end(merged, copier) if copier and self.muxer == "mxf" else merged:
-                    make_rising(packet, last, is_strict=self.muxer not in ("matroska", "webm"))
+                merged: Iterable[av.Packet] = heapq.merge(
+                    packets, others, key=lambda each: (each.dts or 0) * float(each.time_base)
+                )
+                if copier and self.container.needs_continuous_audio:
+                    merged = _with_audio_to_the_end(merged, copier)
+                for packet in merged:
+                    make_rising(packet, last, is_strict=not self.container.allows_equal_times)
                     if packet.size and (packet.pts or 0) >= 0:
                         written.add(packet)
                     output.mux_one(packet)
@@ -113,7 +119,7 @@ class Mux:
                     path.unlink()
                     output.close()
                 raise
-        slack = float(1 / self.encoding.rate) if self.muxer == "mxf" else 0
+        slack = float(1 / self.encoding.rate) if self.container.needs_constant_rate else 0
         verify(path, times() / self.clock, written, chapters, slack)
         left_out = copier.left_out if copier else {}
         return [f"{count} damaged packets of audio track {index} are left out" for index, count in left_out.items()]
@@ -127,7 +133,7 @@ class Mux:
 
 
 def _with_audio_to_the_end(packets: Iterable[av.Packet], copier: TrackCopier) -> Iterator[av.Packet]:
-    """MXF's muxer drops the frames that have no audio beside them."""
+    """Adds silence after each PCM track's end, until the last frame's."""
     end = Fraction(0)
     for packet in chain(packets, [None]):
         for filler in copier.fillers.values() if copier.has_ended else ():

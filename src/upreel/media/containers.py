@@ -1,0 +1,112 @@
+"""What each container can hold, and how it must be written. Files and live streams both take their rules from here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Container:
+    muxer: str  # FFmpeg's name for it
+
+    # Audio, subtitles and other tracks
+    track_codecs: tuple[str, ...] | None = None  # those that it can be given unchanged; None asks the muxer
+    refused_codecs: tuple[str, ...] = ()  # prefixes of codecs that the muxer takes, but few players read
+    common_codecs: tuple[str, ...] | None = None  # with any other, a default output prefers another container
+    audio_fallbacks: tuple[str, ...] = ()  # what other audio may be converted to
+    converts_timed_text: bool = False  # MP4's subtitles become SubRip
+    copies_data: bool = False  # data tracks, and others that FFmpeg cannot decode
+    cover_art: Literal["copy", "attach"] | None = None
+    holds_attachments: bool = False
+    holds_chapters: bool = False
+
+    # Timing
+    needs_constant_rate: bool = False  # and counts time in frames
+    needs_continuous_audio: bool = False  # from the first frame to the last
+    needs_gapless_pcm: bool = False  # it keeps no times for samples
+    allows_equal_times: bool = False
+
+    # The video track and the muxer
+    has_global_header: bool = True  # if not, parameter sets are repeated in the stream
+    codec_tags: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, str] = field(default_factory=dict)
+
+
+_PCM = ("pcm_s16le", "pcm_s24le")
+_WIDE_PCM = ("pcm_s32le", "pcm_f32le")
+_TS_AUDIO = ("aac", "aac_latm", "ac3", "eac3", "mp2", "mp3", "opus", "dts", "truehd")
+_TS_SUBTITLES = ("dvb_subtitle", "dvb_teletext")
+_TS_DATA = ("klv", "timed_id3", "scte_35", "smpte_2038", "bin_data")
+_QUICKTIME_TAGS = {"hevc": "hvc1"}  # the only one that Apple's players open
+_QUICKTIME_OPTIONS = {"movflags": "+faststart", "movie_timescale": "48000"}
+
+MP4 = Container(
+    muxer="mp4",
+    refused_codecs=("pcm_",),
+    common_codecs=("aac", "mp3", "ac3", "eac3", "alac", "mov_text", "h264", "hevc", "av1", "mjpeg", "png"),
+    audio_fallbacks=("flac",),
+    cover_art="copy",
+    holds_chapters=True,
+    codec_tags=_QUICKTIME_TAGS,
+    options=_QUICKTIME_OPTIONS,
+)
+MOV = Container(
+    muxer="mov",
+    audio_fallbacks=(*_PCM, *_WIDE_PCM),
+    holds_chapters=True,
+    needs_gapless_pcm=True,
+    codec_tags=_QUICKTIME_TAGS,
+    options=_QUICKTIME_OPTIONS,
+)
+MATROSKA = Container(
+    muxer="matroska",
+    audio_fallbacks=("flac", *_PCM, *_WIDE_PCM),
+    converts_timed_text=True,
+    cover_art="attach",
+    holds_attachments=True,
+    holds_chapters=True,
+    allows_equal_times=True,
+)
+WEBM = Container(muxer="webm", holds_chapters=True, allows_equal_times=True)
+MXF = Container(
+    muxer="mxf",
+    track_codecs=_PCM,  # its muxer cannot be asked without a picture
+    audio_fallbacks=_PCM,
+    needs_constant_rate=True,
+    needs_continuous_audio=True,  # its muxer drops the frames that have no audio beside them
+    needs_gapless_pcm=True,
+)
+MPEG_TS = Container(
+    muxer="mpegts",
+    track_codecs=(*_TS_AUDIO, *_TS_SUBTITLES),  # its muxer takes any codec, and writes what nothing reads
+    has_global_header=False,
+)
+
+# By a file's suffix. Stills and Y4M hold pictures alone, and have no entry.
+CONTAINERS = {".mp4": MP4, ".m4v": MP4, ".mov": MOV, ".mkv": MATROSKA, ".webm": WEBM, ".mxf": MXF, ".ts": MPEG_TS}
+
+# By the muxer of a live destination.
+LIVE_CONTAINERS = {
+    muxer: Container(muxer=muxer, track_codecs=codecs, audio_fallbacks=("aac",), copies_data=True)
+    for muxer, codecs in {
+        "mpegts": (*_TS_AUDIO, *_TS_SUBTITLES, *_TS_DATA),
+        "hls": (*_TS_AUDIO, *_TS_DATA),
+        "flv": ("aac", "mp3"),
+    }.items()
+}
+
+# The outputs that hold each video codec, with the default first.
+SUFFIXES_BY_CODEC = {
+    "h264": (".mp4", ".mkv", ".mov", ".m4v", ".ts"),
+    "hevc": (".mp4", ".mkv", ".mov", ".m4v", ".ts"),
+    "av1": (".mp4", ".mkv", ".webm", ".m4v"),
+    "prores": (".mov", ".mkv", ".mxf"),
+    "dnxhr": (".mov", ".mxf", ".mkv"),
+    "ffv1": (".mkv",),
+    "png": (".png",),
+    "tiff": (".tif", ".tiff"),
+    "dpx": (".dpx",),
+    "jpeg": (".jpg", ".jpeg"),
+    "y4m": (".y4m",),
+}
+SUFFIXES = tuple(dict.fromkeys(suffix for suffixes in SUFFIXES_BY_CODEC.values() for suffix in suffixes))
