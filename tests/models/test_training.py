@@ -17,6 +17,7 @@ from upreel.training import fit, search
 from upreel.training.network import Network
 from upreel.training.pairs import make_pairs
 from upreel.training.recipe import Recipe
+from upreel.training.train import train
 
 RECIPE = Recipe(width=8, depth=1, steps=150, pairs=16, batch=2, rate=1e-2)
 
@@ -97,9 +98,9 @@ def test_a_teacher_gives_the_targets(pictures):
 
 
 def test_training_learns_and_a_stopped_run_resumes_to_the_same_model(pictures, monkeypatch):
-    monkeypatch.setattr(fit, "CHECKPOINT_STEPS", 35)
+    monkeypatch.setitem(fit.CHECKPOINT_STEPS, "cpu", 35)
     labels = []
-    score = fit.train([pictures], Path("whole.onnx"), RECIPE, "cpu", lambda label, *_: labels.append(label))
+    score = train([pictures], Path("whole.onnx"), RECIPE, "cpu", lambda label, *_: labels.append(label))
     assert score > float(next(label for label in labels if "dB" in label).split()[-2]) + 1
     assert load_model("whole.onnx").integer
 
@@ -108,11 +109,11 @@ def test_training_learns_and_a_stopped_run_resumes_to_the_same_model(pictures, m
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        fit.train([pictures], Path("resumed.onnx"), RECIPE, "cpu", stop)
+        train([pictures], Path("resumed.onnx"), RECIPE, "cpu", stop)
     with pytest.raises(upreel.Refused, match="other options"):
-        fit.train([pictures], Path("resumed.onnx"), replace(RECIPE, rate=1), "cpu", stop)
+        train([pictures], Path("resumed.onnx"), replace(RECIPE, rate=1), "cpu", stop)
     steps = []
-    fit.train(
+    train(
         [pictures], Path("resumed.onnx"), RECIPE, "cpu", lambda label, done, _: "dB" in label and steps.append(done)
     )
     assert steps[0] == 141

@@ -28,7 +28,7 @@ def _prepare(output: Path, overwrite: bool, device: str) -> None:
 
 
 def _train(material: list[Path], output: Path, recipe: Recipe, device: str) -> None:
-    from upreel.training.fit import train
+    from upreel.training.train import train
 
     with progress_bar() as bar:
         score = train(material, output, recipe, device, bar.update)
@@ -47,7 +47,7 @@ def train(
     _train(material, output, Recipe(**(shape_of(given["init"]) if "init" in given else {}) | given), device)
 
 
-@with_options(Recipe, without=("init", *SHAPE))
+@with_options(Recipe, without=("init", "perceptual", *SHAPE))
 def search(
     given: dict[str, Any],
     material: Material,

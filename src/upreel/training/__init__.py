@@ -1,5 +1,6 @@
 """Trains int8 networks of the kind that Upreel ships.
 
-`fit.train` is the entry point. `pairs` makes low- and high-resolution pairs with the help of `degrade` and `motion`,
-`network` is the PyTorch model, `soap` is its optimiser, and `search` looks for the best shape at a given speed.
+`train.train` is the entry point. `pairs` makes low- and high-resolution pairs with the help of `degrade` and `motion`,
+and `fit` trains a `network` on `patches` of them, with the `soap` optimiser. `search` looks for the best shape at a
+given speed. Only making pairs needs PyAV.
 """

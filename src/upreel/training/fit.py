@@ -15,75 +15,119 @@ from upreel.files import appearing
 from upreel.models.loading import load_model
 from upreel.models.quantised import IntegerNetwork, to_onnx
 from upreel.training.network import Network
-from upreel.training.pairs import Observer, Pair, make_pairs, random_patches
-from upreel.training.recipe import Recipe
+from upreel.training.patches import Pair, Patches, draw
+from upreel.training.perceptual import PerceptualLoss
+from upreel.training.recipe import Observer, Recipe
+from upreel.training.replay import EAGER_LOCK, replayed
 from upreel.training.soap import Soap
 
 WARM_UP_STEPS = 200
 QUANTISED_SHARE = 0.1  # of the steps, at the end, that simulate int8
-CHECKPOINT_STEPS = 1000
+CHECKPOINT_STEPS = {"cpu": 1000, "cuda": 10_000}
 MIN_VALIDATIONS = 4  # in a run, however short
+BASIS_STEPS = {"cpu": 20, "cuda": 100}  # between updates of SOAP's bases, for which a GPU has to wait
 CHARBONNIER_EPSILON = 2 / 255  # keeps nearly exact patches from dominating the logarithmic loss
+MAX_GRADIENT_NORM = 5.0
 
 
-def _squared_errors(network: Network, batch: Pair) -> Tensor:
-    """The squared error of every output sample, on a 0..1 scale, as `[picture, sample]` over all planes."""
-    small, *large = (torch.from_numpy(planes).to(network.peaks) / 255 for planes in (batch.small, *batch.large))
+def _results_and_targets(network: Network, batch: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """Each output plane and its target, as `[picture, y, x]` in 0..1. `batch` is as `Patches.cut` returns it."""
+    small, *large = (planes / 255 for planes in batch)
     margins = [network.recipe.halo * scale for scale in network.recipe.scales]
-    errors = [
-        (result[:, 0] - truth[:, margin:-margin, margin:-margin]).flatten(1)
-        for result, truth, margin in zip(network(small), large, margins)
-    ]
-    return torch.cat(errors, 1).square()
+    targets = [truth[:, margin:-margin, margin:-margin] for truth, margin in zip(large, margins)]
+    return [result[:, 0] for result in network(small)], targets
+
+
+def _squared_errors(results: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
+    """As `[picture, sample]`, over all planes."""
+    return torch.cat([(result - target).flatten(1) for result, target in zip(results, targets)], 1).square()
 
 
 @torch.no_grad()
 def validate(network: Network, pairs: Sequence[Pair]) -> float:
     """The mean of the pairs' PSNRs, in dB."""
-    batches = (Pair(pair.small[None], [plane[None] for plane in pair.large]) for pair in pairs)
-    errors = torch.stack([_squared_errors(network, batch).mean() for batch in batches])
+    device = network.peaks.device
+    batches = ([torch.from_numpy(each[None]).to(device) for each in (pair.small, *pair.large)] for pair in pairs)
+    with EAGER_LOCK:
+        errors = torch.stack([_squared_errors(*_results_and_targets(network, batch)).mean() for batch in batches])
     return float(-10 * (errors + 1e-7).log10().mean())
 
 
-def fit(
-    network: Network, training: Sequence[Pair], held_out: Sequence[Pair], checkpoint: Path | None, observe: Observer
-) -> Iterator[float]:
-    """Train to the recipe's last step, resuming from `checkpoint` if it exists.
+class _Trainer:
+    """Takes steps. Each depends only on the state before it and on its number, so a resumed run ends the same."""
 
-    Yields the held-out PSNR in dB before the first step and after each checkpoint interval. The loss is the mean
-    logarithm of each patch's Charbonnier error, which weighs patches as a mean of PSNRs does.
-    """
-    recipe = network.recipe
-    optimiser, first_step = Soap(network.parameters(), recipe.rate), 0
-    interval = min(CHECKPOINT_STEPS, -(-recipe.steps // MIN_VALIDATIONS))
-    quantise_at = int(recipe.steps * (1 - QUANTISED_SHARE))
-    if checkpoint and checkpoint.exists():
-        saved = torch.load(checkpoint, weights_only=True, map_location=network.peaks.device)
-        if Recipe(**saved["recipe"]) != recipe:
+    def __init__(self, network: Network, pairs: Sequence[Pair], vgg: Path | None) -> None:
+        self.network, self.recipe, self.device = network, network.recipe, network.peaks.device
+        self.optimiser, self.patches = Soap(network.parameters()), Patches(pairs, self.recipe, self.device)
+        self.quantise_at = int(self.recipe.steps * (1 - QUANTISED_SHARE))
+        dtype = torch.bfloat16 if self.recipe.bf16 else torch.float32
+        self._perceptual = PerceptualLoss(vgg, self.device, dtype) if vgg else None
+        # A CUDA graph reads these two, so they change in place.
+        self._draws = draw(np.random.default_rng(0), self.recipe.batch).to(self.device)
+        self._rate = network.peaks.new_zeros(())
+        self._run = replayed(self._descend, self.device)
+
+    def step(self, number: int) -> None:
+        recipe, rng = self.recipe, np.random.default_rng([self.recipe.seed, number])
+        if number == self.quantise_at:
+            with EAGER_LOCK:
+                self.network.quantise(self.patches.cut(draw(rng, 256).to(self.device))[0] / 255)
+                self._run = replayed(self._descend, self.device)
+        self._rate.fill_(recipe.rate * min((number + 1) / WARM_UP_STEPS, 1 - number / recipe.steps))
+        self._draws.copy_(draw(rng, recipe.batch), non_blocking=True)
+        self._run()
+        if number % BASIS_STEPS["cpu" if number < WARM_UP_STEPS else self.device.type] == 0:
+            self.optimiser.update_bases()
+
+    def _descend(self) -> None:
+        """The loss is the mean logarithm of each patch's Charbonnier error, which weighs patches as a mean PSNR does."""
+        results, targets = _results_and_targets(self.network, self.patches.cut(self._draws))
+        loss = (_squared_errors(results, targets) + CHARBONNIER_EPSILON**2).sqrt().mean(1).log().mean()
+        if self._perceptual:
+            loss = loss + self.recipe.perceptual * self._perceptual(results, targets)
+        gradients = torch.autograd.grad(loss, self.optimiser.parameters)
+        torch._foreach_mul_(gradients, (MAX_GRADIENT_NORM / torch.nn.utils.get_total_norm(gradients)).clamp(max=1))
+        self.optimiser.step(gradients, self._rate)
+
+    def save(self, checkpoint: Path, steps: int) -> None:
+        state = {"network": self.network.state_dict(), "optimiser": self.optimiser.state_dict()}
+        with appearing(checkpoint) as partial:
+            torch.save({**state, "recipe": asdict(self.recipe), "step": steps}, partial)
+
+    def load(self, checkpoint: Path) -> int:
+        """Returns the number of steps already taken."""
+        saved = torch.load(checkpoint, weights_only=True, map_location=self.device)
+        if Recipe(**saved["recipe"]) != self.recipe:
             raise Refused(f"{checkpoint} was made with other options: use the same ones to resume, or delete it")
-        network.load_state_dict(saved["network"])
-        optimiser.load_state_dict(saved["optimiser"])
-        first_step = saved["step"]
-        network.is_quantised = first_step > quantise_at
+        self.network.load_state_dict(saved["network"])
+        self.optimiser.load_state_dict(saved["optimiser"])
+        self.network.is_quantised = saved["step"] > self.quantise_at
+        return saved["step"]
+
+
+def fit(
+    network: Network,
+    training: Sequence[Pair],
+    held_out: Sequence[Pair],
+    checkpoint: Path | None,
+    observe: Observer,
+    vgg: Path | None = None,
+) -> Iterator[float]:
+    """Train to the recipe's last step, resuming from `checkpoint` if it exists. A perceptual loss needs `vgg`.
+
+    Yields the held-out PSNR in dB before the first step and after each checkpoint interval.
+    """
+    trainer, steps = _Trainer(network, training, vgg), network.recipe.steps
+    interval = min(CHECKPOINT_STEPS[trainer.device.type], -(-steps // MIN_VALIDATIONS))
+    first_step = trainer.load(checkpoint) if checkpoint and checkpoint.exists() else 0
     yield (score := validate(network, held_out))
-    for step in range(first_step, recipe.steps):
-        rng = np.random.default_rng([recipe.seed, step])
-        if step == quantise_at:
-            sample = random_patches(training, recipe, 256, rng).small
-            network.quantise(torch.from_numpy(sample).to(network.peaks) / 255)
-        optimiser.param_groups[0]["lr"] = recipe.rate * min((step + 1) / WARM_UP_STEPS, 1 - step / recipe.steps)
-        optimiser.zero_grad()
-        errors = _squared_errors(network, random_patches(training, recipe, recipe.batch, rng))
-        (errors + CHARBONNIER_EPSILON**2).sqrt().mean(1).log().mean().backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0)
-        optimiser.step()
-        if (step + 1) % interval == 0 or step + 1 == recipe.steps:
-            state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
+    for step in range(first_step, steps):
+        trainer.step(step)
+        if (step + 1) % interval == 0 or step + 1 == steps:
             if checkpoint:
-                with appearing(checkpoint) as partial:
-                    torch.save({**state, "recipe": asdict(recipe), "step": step + 1}, partial)
+                trainer.save(checkpoint, step + 1)
             yield (score := validate(network, held_out))
-        observe(f"training, held-out {score:.2f} dB", step + 1, recipe.steps)
+        observe(f"training, held-out {score:.2f} dB", step + 1, steps)
 
 
 def new_network(recipe: Recipe, device: str) -> Network:
@@ -109,12 +153,6 @@ def shape_of(reference: str) -> dict[str, Any]:
     return shape | {"window": network.window, "unshuffle": network.unshuffle, "chroma": len(network.heads) > 1}
 
 
-def train(material: Sequence[Path], output: Path, recipe: Recipe, device: str, observe: Observer) -> float:
-    """Train on pictures and videos, or folders of them, and write a quantised ONNX file. Returns the held-out PSNR."""
-    network = new_network(recipe, device)
-    checkpoint = output.with_name(f"{output.name}.checkpoint")
-    *_, score = fit(network, *make_pairs(material, recipe, observe), checkpoint, observe)
+def save_model(network: Network, output: Path) -> None:
     with appearing(output) as partial:
         partial.write_bytes(to_onnx(network.integer_network()).SerializeToString())
-    checkpoint.unlink()
-    return score

@@ -1,7 +1,6 @@
-"""Makes pairs of low- and high-resolution pictures from the training material, and samples patches from them."""
+"""Makes pairs of low- and high-resolution pictures from the training material."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -15,37 +14,17 @@ from upreel.jobs.upscaler import Upscaler
 from upreel.media.frames import planes_of
 from upreel.training import motion
 from upreel.training.degrade import Damage, degraded, to_frames
-from upreel.training.recipe import Recipe
+from upreel.training.patches import Pair
+from upreel.training.recipe import Observer, Recipe
 
 CLIP_FRAMES = 6
-FLAT_GRADIENT = 2.0  # a patch is flat if neighbouring pixels differ by less than this on average, in 8-bit levels
-FLAT_KEPT_SHARE = 0.15
 VIDEO_STRIDE, VIDEO_SHOTS = 24, 100  # frames from one shot of a video to the next, and the most shots from one video
-MAX_CROP_SIDE = 768  # of the high-resolution crop that one pair is made from
+MAX_INPUT_SIDE = 160
+PAIRS_PER_CROP = 4  # each is degraded differently, and they share a target, which saves most of their memory
 TEACHER_INPUT_SIDE = 144
 UNDAMAGED_SHARE = {False: 0.35, True: 0.08}  # keyed by --worn
 GREY_SHARE = 0.12
 MISSED_CUT_SHARE = 0.03
-
-Observer = Callable[[str, int, int], object]  # a progress callback: label, done, total
-
-
-@dataclass(frozen=True)
-class Pair:
-    small: NDArray[np.uint8]  # [plane, y, x]: the luma of each frame in the window, or one frame's Y, U and V
-    large: Sequence[NDArray[np.uint8]]  # the target for each output plane, as [y, x]; a batch adds a first axis to both
-
-    def crop(self, rows: slice, columns: slice) -> "Pair":
-        """The same area of input and targets. The slices are in the input's pixels."""
-
-        def cut(planes: NDArray) -> NDArray:
-            scale = planes.shape[-1] // self.small.shape[-1]
-            return planes[..., rows.start * scale : rows.stop * scale, columns.start * scale : columns.stop * scale]
-
-        return Pair(cut(self.small), [cut(plane) for plane in self.large])
-
-    def without_border(self, margin: int) -> "Pair":
-        return self.crop(*(slice(margin, side - margin) for side in self.small.shape[1:]))
 
 
 def read_shots(material: Sequence[Path], min_side: int) -> Iterator[list[av.VideoFrame]]:
@@ -70,6 +49,8 @@ class _PairMaker:
         self.colours = 3 if self.teacher else recipe.colours
         side = max(TEACHER_INPUT_SIDE, recipe.patch) + 4 if self.teacher else (recipe.patch + 4) * recipe.scale
         self.min_side = side + 2 * motion.MARGIN
+        self.max_side = max(MAX_INPUT_SIDE, 2 * recipe.patch) * recipe.scale + 2 * motion.MARGIN
+        self._targets: dict[tuple, NDArray[np.uint8]] = {}
 
     def _augmented(self, shot: Sequence[av.VideoFrame]) -> list[NDArray[np.uint8]]:
         """The shot as `[plane, y, x]` pictures, randomly resized, cropped, rotated and sometimes made grey.
@@ -81,13 +62,13 @@ class _PairMaker:
         zoom = rng.choice([rng.uniform(0.55, 1), rng.uniform(1, 1.5)])
         zoom = max(zoom, (self.min_side + 1) / min(first.width, first.height))
         width, height = int(first.width * zoom), int(first.height * zoom)
-        top, left = (rng.integers(max(1, side - MAX_CROP_SIDE)) for side in (height, width))
+        top, left = (rng.integers(max(1, side - self.max_side)) for side in (height, width))
         quarter_turns = int(rng.integers(4))
         resized = [f.reformat(width, height, "yuv444p", interpolation="LANCZOS", dst_color_range="MPEG") for f in shot]
         clip = np.array([planes_of(frame)[: self.colours] for frame in resized])  # [frame, plane, y, x]
         if rng.random() < GREY_SHARE:
             clip[:, 1:] = 128
-        return list(np.rot90(clip[..., top : top + MAX_CROP_SIDE, left : left + MAX_CROP_SIDE], quarter_turns, (2, 3)))
+        return list(np.rot90(clip[..., top : top + self.max_side, left : left + self.max_side], quarter_turns, (2, 3)))
 
     def _damage(self) -> Damage:
         if self.recipe.clean:
@@ -97,11 +78,17 @@ class _PairMaker:
             return "shrunk"
         return "worn" if self.recipe.worn else "compressed"
 
-    def pair(self, shot: Sequence[av.VideoFrame]) -> Pair:
-        """One random pair from a shot. A short clip is degraded, and one frame of it is chosen as the target."""
+    def pairs(self, shot: Sequence[av.VideoFrame], count: int) -> Iterator[Pair]:
+        per_crop = 1 if self.recipe.clean else PAIRS_PER_CROP  # clean pairs of one crop would all be the same
+        for index in range(count):
+            if index % per_crop == 0:
+                crop, self._targets = self._augmented(shot), {}
+            yield self._pair(crop)
+
+    def _pair(self, large: list[NDArray[np.uint8]]) -> Pair:
+        """A short clip of the crop is degraded at random, and one frame of it is chosen as the target."""
         recipe, rng = self.recipe, self.rng
         damage = self._damage()
-        large = self._augmented(shot)
         count = CLIP_FRAMES if damage in ("compressed", "worn") else recipe.window
         chosen = int(rng.integers(count)) if count == CLIP_FRAMES else count // 2
         if len(large) == 1 and recipe.window > 1:
@@ -124,6 +111,7 @@ class _PairMaker:
             np.array(Image.fromarray(plane).resize((width * scale, height * scale), Image.Resampling.LANCZOS))
             for plane, scale in zip(truth, recipe.scales)
         ]
+        planes = [self._targets.setdefault((plane.shape, plane.tobytes()), plane) for plane in planes]
         return Pair(np.vstack([each[: recipe.colours] for each in window]), planes)
 
 
@@ -137,25 +125,8 @@ def make_pairs(material: Sequence[Path], recipe: Recipe, observe: Observer) -> t
     held_out: list[Pair] = []
     for index, shot in enumerate(read_shots(material, maker.min_side)):
         if index % 25 == 1:
-            held_out += [maker.pair(shot) for _ in range(3)]
+            held_out += [pair for _ in range(3) for pair in maker.pairs(shot, 1)]
         else:
-            training += [maker.pair(shot) for _ in range(-(-recipe.pairs // total))]
+            training += maker.pairs(shot, -(-recipe.pairs // total))
         observe("making pairs", index + 1, total)
     return training, held_out
-
-
-def random_patches(pairs: Sequence[Pair], recipe: Recipe, count: int, rng: np.random.Generator) -> Pair:
-    """A batch of `count` patches, `recipe.patch` input pixels a side, randomly flipped. Most flat ones are skipped."""
-    batch: list[list[NDArray]] = []
-    while len(batch) < count:
-        pair = pairs[int(rng.integers(len(pairs)))]
-        corner = [rng.integers(side - recipe.patch + 1) for side in pair.small.shape[1:]]
-        patch = pair.crop(*(slice(start, start + recipe.patch) for start in corner))
-        gradient = abs(np.diff(patch.small[recipe.window // 2].astype(np.int16))).mean()
-        if gradient < FLAT_GRADIENT and rng.random() > FLAT_KEPT_SHARE:
-            continue
-        row_step, column_step, time_step = rng.choice([1, -1], 3)
-        small = patch.small[::time_step] if recipe.window > 1 else patch.small
-        batch.append([planes[..., ::row_step, ::column_step] for planes in (small, *patch.large)])
-    small, *large = map(np.stack, zip(*batch))
-    return Pair(small, large)

@@ -1,12 +1,15 @@
 """The options of a training run."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from upreel.errors import Refused
 from upreel.options import Option, check, choice, switch
 
 PATCH_CORE = 48  # the side, in source pixels, of the part of a patch that the loss covers
+
+Observer = Callable[[str, int, int], object]  # a progress callback: label, done, total
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +28,10 @@ class Recipe:
     init: Annotated[str | None, Option("MODEL", "Start from a built-in or trained model, and take its shape.")] = None
     teacher: Annotated[str | None, Option("MODEL", "Learn any model's result, instead of the sharp picture.")] = None
     strength: Annotated[float, Option("0..1", "The teacher's blend with plain resampling.", most=1)] = 1.0
+    perceptual: Annotated[float, Option("N", "The weight of a loss on VGG-16's features, which adds texture.")] = field(
+        default=0.0,
+        repr=False,  # a search has no such loss, and knows its stored trials by the recipe's repr
+    )
     clean: Annotated[bool, switch("Bicubic pairs only, with no compression.")] = False
     worn: Annotated[bool, switch("Add blur, noise and repeated compression.")] = False
     undamaged: Annotated[

@@ -22,8 +22,9 @@ from upreel.models.model import Model
 from upreel.models.quantised import to_onnx
 from upreel.training.fit import fit, new_network
 from upreel.training.front import Point, draw
-from upreel.training.pairs import Observer, Pair, make_pairs
-from upreel.training.recipe import Recipe
+from upreel.training.pairs import make_pairs
+from upreel.training.patches import Pair
+from upreel.training.recipe import Observer, Recipe
 
 MAX_WIDTH, MAX_DEPTH = 48, 12
 TIMING_SECONDS = 1.0

@@ -1,0 +1,1 @@
+"""Makes the built-in models. See `python -m recipes --help`."""

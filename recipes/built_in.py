@@ -1,0 +1,29 @@
+"""The recipe of each built-in model, and the sets of pairs that they are trained on."""
+
+from dataclasses import replace
+
+from upreel.training.recipe import Recipe
+
+# Only the options that affect pairs count in these. A set with a window is made from the clips as well as the pictures.
+PAIR_SETS = {
+    "x2": Recipe(pairs=5000),
+    "x3": Recipe(scale=3, pairs=1700),
+    "x4": Recipe(scale=4, pairs=1700),
+    "moving": Recipe(window=3, pairs=2100),
+    "worn": Recipe(scale=4, chroma=True, worn=True, pairs=3400),
+}
+
+
+def _on(pair_set: str, **options: object) -> tuple[str, Recipe]:
+    return pair_set, replace(PAIR_SETS[pair_set], bf16=True, **{"batch": 32, **options})
+
+
+MODELS = {
+    "standard": _on("x2", steps=100_000, rate=6e-3),
+    "standard_x3": _on("x3", steps=50_000, rate=3e-3, init="standard_x3"),
+    "standard_x4": _on("x4", steps=50_000, rate=3e-3, init="standard_x4"),
+    "fast": _on("x2", width=12, depth=2, steps=60_000, rate=6e-3),
+    "quality": _on("x2", width=32, depth=10, steps=100_000, rate=2e-3),
+    "temporal": _on("moving", width=24, depth=6, steps=100_000, rate=3e-3),
+    "restore": _on("worn", width=32, depth=8, steps=40_000, rate=1.5e-3, batch=16, perceptual=0.3, init="restore"),
+}
