@@ -17,7 +17,7 @@ import pytest
 import upreel
 from tests import clips
 from tests.networks import compact, saved
-from upreel.jobs import job
+from upreel.jobs import chunk_runner, job
 from upreel.jobs.journal import Journal
 from upreel.media.read import decoding
 from upreel.media.write import verification
@@ -209,7 +209,8 @@ def test_an_interrupted_sequence_resumes(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(decoding, "as_picture"), (running.FrameUpscaler, "_timed"), (running.Encoder, "encode")]
+    ("owner", "name"),
+    [(decoding, "as_picture"), (chunk_runner.FrameUpscaler, "_timed"), (chunk_runner.Encoder, "encode")],
 )
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_error_in_any_stage_stops_the_others(monkeypatch, owner, name, workers):
