@@ -5,14 +5,15 @@ export UPREEL_SERVERS ?= $(HOME)/.cache/upreel-servers
 # The tests start many Pythons.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test test-fast lint
 
 demo: .venv/.base
 	$(BIN)/upreel demo
 
-test: .venv/.dev
+test-fast: SELECT = -m "not slow"
+test test-fast: .venv/.dev
 	.ci/setup
-	PATH="$(UPREEL_SERVERS)-ffmpeg/bin:$$PATH:$(UPREEL_SERVERS)/bin" $(BIN)/pytest -n auto --dist loadgroup -q
+	PATH="$(UPREEL_SERVERS)-ffmpeg/bin:$$PATH:$(UPREEL_SERVERS)/bin" $(BIN)/pytest -n auto --dist loadgroup -q $(SELECT)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

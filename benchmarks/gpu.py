@@ -21,7 +21,7 @@ from torch.nn import functional
 from benchmarks.harness import figure
 from tests.engines.pictures import INTEGER, picture_program, planes_for, standard, yuv
 from tests.networks import compact, decibels, loaded
-from upreel.engines.backend import FRAMES_A_GPU, Backend
+from upreel.engines.backend import FRAMES_PER_GPU, Backend
 from upreel.engines.cuda.tunings import TUNINGS, tunings_for
 from upreel.engines.reference import ReferenceEngine
 from upreel.models.model import Model
@@ -62,7 +62,7 @@ def check() -> bool:
     return is_right
 
 
-def frames_a_second(work: list[Callable[[], object]]) -> float:
+def frames_per_second(work: list[Callable[[], object]]) -> float:
     """The total frame rate when each function, which does one frame, is called in a loop on its own thread."""
 
     def repeat(frame: Callable[[], object]) -> int:
@@ -84,8 +84,8 @@ def speed(model: Model, backend: Backend, size: tuple[int, int] = HD) -> float:
     source, target = yuv(*size), yuv(2 * size[0], 2 * size[1])
     engine = backend.build(build_chain(model).programs(source, target, fused=True).main)
     planes = planes_for(source)
-    outputs = [engine(*planes) for _ in range(1 if IS_REHEARSAL else FRAMES_A_GPU)]
-    return frames_a_second([lambda own=own: engine.run(planes, own) for own in outputs])
+    outputs = [engine(*planes) for _ in range(1 if IS_REHEARSAL else FRAMES_PER_GPU)]
+    return frames_per_second([lambda own=own: engine.run(planes, own) for own in outputs])
 
 
 def fastest(name: str, model: Model, precision: str) -> tuple[float, Backend]:
@@ -132,7 +132,7 @@ def in_pytorch(compiled: bool) -> float:
             output.copy_(result)
 
     torch.backends.cudnn.benchmark = True
-    return frames_a_second([frame])
+    return frames_per_second([frame])
 
 
 def whole_job() -> None:

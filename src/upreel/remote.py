@@ -13,7 +13,7 @@ from upreel.errors import Refused, UpreelError
 
 S3 = ("s3", "s3a")
 OBJECT_STORES = (*S3, "gs", "gcs", "az", "abfs", "abfss")  # where an upload appears only once it is complete
-MOST_PARTS, SMALLEST_PART = 10_000, 50 << 20  # of an upload to S3; the first is S3's own limit
+MAX_PARTS, SMALLEST_PART = 10_000, 50 << 20  # of an upload to S3; the first is S3's own limit
 UPLOAD_MEMORY = 500 << 20  # for the parts that are sent at once
 BAD_CREDENTIALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
 SET_CREDENTIALS = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
@@ -102,7 +102,7 @@ class RemotePath(ProxyUPath):
     def upload(self, local: Path) -> None:
         options = {}
         if self.protocol in S3:
-            part = max(SMALLEST_PART, -(-local.stat().st_size // MOST_PARTS))
+            part = max(SMALLEST_PART, -(-local.stat().st_size // MAX_PARTS))
             options = {"chunksize": part, "max_concurrency": min(max(UPLOAD_MEMORY // part, 1), 10)}
         self.check_access()
         try:

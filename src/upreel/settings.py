@@ -14,8 +14,8 @@ from upreel.errors import Refused
 from upreel.options import LARGEST_NUMBER, Option, check, choice, flag, shown, switch
 from upreel.units import BOXES, DECIMAL, quantity
 
-MOST_WORKERS = 4096
-MOST_BITS_A_SECOND = 10**11
+MAX_WORKERS = 4096
+MAX_BITS_PER_SECOND = 10**11
 EXCLUSIVE_PAIRS = (("to", "scale"), ("crf", "bitrate"))
 
 FilePath = str | os.PathLike[str]
@@ -96,7 +96,7 @@ class Settings:
         Option(
             "RATE",
             "The bit rate, such as 40M: an average for a file, and constant for a stream.",
-            most=MOST_BITS_A_SECOND,
+            most=MAX_BITS_PER_SECOND,
         ),
     ] = None
     preset: Annotated[str | int | None, Option("NAME", "The encoder's speed preset.", least=-99, most=99)] = None
@@ -134,7 +134,7 @@ class Settings:
             "N",
             "Workers that share a file's chunks, or a stream's frames on a cluster. Default: the planner chooses.",
             least=1,
-            most=MOST_WORKERS,
+            most=MAX_WORKERS,
         ),
     ] = None
     tiles: Annotated[str | None, Option("RxC", "Cut each frame into rows and columns, which devices share.")] = None
@@ -191,7 +191,7 @@ class Settings:
         for one, other in EXCLUSIVE_PAIRS:
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise Refused(f"{flag(one)} and {flag(other)} cannot be used together")
-        _ = self.box, self.bits_a_second, self.encoder_options, self.sequence_rate, self.start_seconds
+        _ = self.box, self.bits_per_second, self.encoder_options, self.sequence_rate, self.start_seconds
         _ = self.tile_grid, self.memory_bytes, self.margins, self.display_aspect
         if self.fit != "inside" and self.scale is not None:
             raise Refused(f"--fit {self.fit} fills a box: use --to, not --scale")
@@ -214,10 +214,10 @@ class Settings:
         return f"x{self.scale:g}" if self.scale else str(self.to or "4k").lower()
 
     @property
-    def bits_a_second(self) -> int | None:
+    def bits_per_second(self) -> int | None:
         if self.bitrate is None:
             return None
-        if not 1000 <= (rate := quantity(self.bitrate)) <= MOST_BITS_A_SECOND:
+        if not 1000 <= (rate := quantity(self.bitrate)) <= MAX_BITS_PER_SECOND:
             raise Refused(
                 f"--bitrate {shown(self.bitrate)} must be from 1k to 100G bits a second, such as 40M or 8000k"
             )

@@ -100,11 +100,11 @@ def _picture_of(image: NDArray | av.VideoFrame) -> Picture:
     height, width, channels = samples.shape
     check_size(width, height)
     colour, depth = Colour(BT709 if channels == 1 else RGB, True), 8 if image.dtype == np.uint8 else 16
-    layout = PictureFormat(width, height, "gray" if channels == 1 else "rgb", depth, colour, has_alpha=channels == 4)
-    frame = new_frame(layout)
+    fmt = PictureFormat(width, height, "gray" if channels == 1 else "rgb", depth, colour, has_alpha=channels == 4)
+    frame = new_frame(fmt)
     for index, plane in enumerate(planes_of(frame)):
         plane[...] = samples[..., index]
-    return Picture(frame, layout)
+    return Picture(frame, fmt)
 
 
 def _like(image: NDArray | av.VideoFrame, frame: av.VideoFrame) -> NDArray | av.VideoFrame:

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import logging
 import signal
 import subprocess
 import threading
 import time
+import traceback
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -261,6 +263,16 @@ def test_workers_follow_no_redirect_for_a_confined_driver(cluster, monkeypatch):
         group.start()
         assert group.lead("call", confinement) == confinement() != {}
     assert set(asked) == {"/moved.ts"}
+
+
+def test_a_workers_traceback_and_log_reach_the_driver(cluster, caplog):
+    caplog.set_level("INFO", "upreel")
+    with planner_for(Settings(cluster=cluster.address)) as planner:
+        with pytest.raises(upreel.UpreelError, match="unexpected JSONDecodeError") as raised:
+            planner.machines.call(json.loads, "{")
+        planner.machines.call(logging.getLogger("upreel.anything").info, "a decision")
+    assert "in raw_decode" in "".join(traceback.format_exception(raised.value))
+    assert "on a worker: a decision" in caplog.messages
 
 
 def test_a_worker_shows_activity_only_while_it_computes(cluster):

@@ -132,7 +132,7 @@ def test_an_array_of_the_wrong_size_never_reaches_machine_code():
 def test_saved_machine_code_is_used_unless_it_is_torn(monkeypatch, tmp_path):
     def in_a_new_process(module):
         monkeypatch.setattr(machine_code, "_KEPT", {})
-        return machine_code.kept("runner", host_isa(), module)
+        return machine_code.cached_code("runner", host_isa(), module)
 
     make = partial(runner_module, host_isa())
     monkeypatch.setenv("UPREEL_CACHE", str(tmp_path))

@@ -175,6 +175,32 @@ def test_inspect_describes_a_video_and_a_model():
     assert [model[key] for key in ("scale", "channels", "window", "halo", "engine")] == [2, 3, 1, None, "openvino"]
 
 
+def test_inspect_names_colours_and_explains_a_model():
+    video = cli("inspect", clips.simple(extra="-colorspace smpte170m -color_trc bt709")).stdout.decode()
+    assert all(line in video for line in ("matrix: BT.601", "transfer: BT.709", "range: limited"))
+    assert b"receptive radius in pixels: the whole frame" in cli("inspect", saved(pooled())).stdout
+
+
+def test_verbose_logs_decisions_and_fallbacks_on_standard_error():
+    arguments = "upscale", clips.simple(seconds=0.25), "--scale", 2, "--model", saved(pooled()), "--overwrite", "--json"
+    quiet, verbose = cli(*arguments), cli(*arguments, "-v")
+    assert json.loads(verbose.stdout)["filters"] == ["model", "colour lock", "resample"]
+    for line in (
+        b"passed over: the native engine cannot run",
+        b"engine: openvino",
+        b"filter: colour lock",
+        b"layout: ",
+    ):
+        assert line in verbose.stderr and line not in quiet.stderr
+
+
+def test_a_batch_shows_tracebacks_only_on_request():
+    Path("bad.mp4").write_bytes(b"not a video")
+    arguments = "upscale", "bad.mp4", "absent.mp4"
+    assert b"Traceback" not in cli(*arguments).stderr
+    assert cli(*arguments, env=os.environ | {"UPREEL_TRACEBACK": "1"}).stderr.count(b"Refused: ") >= 2
+
+
 def test_compare_measures_what_was_lost():
     truth = ffmpeg(f"{pattern(0.25)} -c:v ffv1", "truth.mkv")
     worse = ffmpeg("-i truth.mkv -c:v libx264 -crf 35", "worse.mp4")

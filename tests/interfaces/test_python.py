@@ -1,12 +1,15 @@
+import json
 import subprocess
 import sys
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
 import pytest
 
 import upreel
+from tests import clips
 from tests.networks import decibels, scenery
 
 
@@ -53,3 +56,38 @@ results = concurrent.futures.ThreadPoolExecutor(4).map(lambda each: each(picture
 assert len(set(results)) == 1
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_batch_goes_on_past_a_bad_file_and_skips_finished_ones():
+    Path("films").mkdir()
+    clips.simple("films/a.mp4", 0.25)
+    Path("films/b.mp4").write_bytes(b"not a video")
+    expected = upreel.estimate("films", "large", scale=2)
+    assert expected.files == 1 and expected.seconds > 0 and not Path("large").exists()
+    good, bad = upreel.batch("films", "large", scale=2)
+    assert (good.report.output, good.report.frames) == (str(Path("large/a_x2.mp4")), 6)
+    assert isinstance(bad.error, upreel.Refused) and bad.report is None
+    (again,) = upreel.batch([Path("films/a.mp4")], Path("large"), scale=2)
+    assert again.skipped_for == Path("large/a_x2.mp4")
+    assert upreel.estimate("films", "large", scale=2) is None
+    with pytest.raises(upreel.Refused, match="no input"):
+        upreel.batch([])
+
+
+def test_a_preview_gives_its_files_and_an_estimate_for_each_model():
+    preview = upreel.preview(clips.simple(), "look.png", models=["fast", "standard"], seconds=0.25, scale=2)
+    assert preview.files == ["look.png", "look.mp4"]
+    assert [each.model for each in preview.estimates] == ["fast", "standard"]
+    assert (clips.video("look.mp4")["width"], len(clips.times("look.mp4"))) == (3 * 192, 6)
+    with pytest.raises(upreel.Refused, match="from 0 to 30"):
+        upreel.preview("in.mp4", seconds=-1)
+
+
+def test_compare_and_inspect_give_what_the_commands_print():
+    truth, worse = clips.simple(seconds=0.25), clips.ffmpeg("-i in.mp4 -crf 40", "worse.mp4")
+    assert upreel.compare(truth, truth).psnr is None
+    assert 15 < upreel.compare(truth, worse).psnr < 40
+    printed = json.loads(clips.cli("inspect", truth, "--scale", 2, "--json").stdout)
+    assert upreel.inspect(truth, scale=2) == printed
+    assert printed["plan"]["filters"] == ["model", "resample"]
+    assert upreel.inspect("fast")["scale"] == 2

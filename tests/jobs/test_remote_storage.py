@@ -59,7 +59,7 @@ def test_a_folder_with_brackets_is_upscaled(bucket):
 
 
 def test_a_large_upload_has_few_enough_parts_and_is_not_copied(bucket, monkeypatch):
-    monkeypatch.setattr(remote, "MOST_PARTS", 3)
+    monkeypatch.setattr(remote, "MAX_PARTS", 3)
     monkeypatch.setattr(remote, "SMALLEST_PART", 1 << 20)
     Path("made").write_bytes(data := bytes(range(256)) * (1 << 16))
     target, requests, call = path_of(f"{bucket}/large.mkv"), [], s3fs.S3FileSystem._call_s3

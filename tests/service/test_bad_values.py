@@ -84,7 +84,7 @@ def test_a_profile_with_what_only_toml_can_hold_is_refused(text):
 def test_python_may_give_paths_and_any_kind_of_number():
     numbers = {"scale": np.float32(2), "passes": np.int64(2), "bitrate": 2.5e6, "frame_rate": 29.97}
     found = Settings(**numbers, encoder_option={"g": 12, "tune": "film"}, audio_from="\udcff.wav")
-    assert (found.bits_a_second, found.output_rate) == (2_500_000, Fraction(30000, 1001))
+    assert (found.bits_per_second, found.output_rate) == (2_500_000, Fraction(30000, 1001))
     assert json.loads(json.dumps(asdict(found)))["passes"] == 2
     assert Settings(aspect=Fraction(16, 9)).display_aspect == Fraction(16, 9)
     assert Settings(model=Path("a.onnx")).model == Path("a.onnx")

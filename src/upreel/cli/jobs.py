@@ -12,7 +12,7 @@ from upreel.errors import Refused
 from upreel.service.config import OPERATOR_SETTINGS, Config
 from upreel.settings import Settings
 
-POLL_SECONDS, PATIENCE_SECONDS = 0.25, 60  # a watch outlasts a restart of the service
+POLL_SECONDS, RECONNECT_SECONDS = 0.25, 60  # a watch outlasts a restart of the service
 
 app = typer.Typer(
     description="Submit to a service, and follow its queue. UPREEL_TOKEN holds its token.",
@@ -110,7 +110,7 @@ def watch(ids: Ids, server: Server = DEFAULT_SERVER, streams: Streams = False, a
             try:
                 job, heard = _call(server, streams, "GET", f"/{quote(ids[len(jobs)], '')}"), time.monotonic()
             except Unreachable:
-                if heard is None or time.monotonic() - heard > PATIENCE_SECONDS:
+                if heard is None or time.monotonic() - heard > RECONNECT_SECONDS:
                     raise
                 job = None
             if job and job["state"] not in ("queued", "running"):

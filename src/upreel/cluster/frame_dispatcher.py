@@ -1,4 +1,4 @@
-"""Deals single frames out to workers, for a process that decodes and encodes a stream by itself."""
+"""Sends single frames to a cluster's workers, for a live stream or Y4M, which one process decodes and encodes."""
 
 import threading
 import time
@@ -10,10 +10,10 @@ import ray
 from numpy.typing import NDArray
 
 from upreel.cluster.group import Group
-from upreel.engines.backend import BUILT_IN_ON_CPU, FRAMES_A_GPU, Backend
+from upreel.engines.backend import BUILT_IN_ON_CPU, FRAMES_PER_GPU, Backend
 from upreel.engines.base import BlockingEngine, Engine
 from upreel.errors import UpreelError
-from upreel.jobs.coordinator import MOST_LOSSES, Lost
+from upreel.jobs.coordinator import MAX_LOSSES, WorkerLost
 from upreel.models.layers import Graph
 from upreel.models.program import WHOLE, Area, Program
 from upreel.pipeline.executor import Assembly, Executor
@@ -25,10 +25,10 @@ LATE_SECONDS = 10
 class FrameDispatcher(Executor):
     """Each frame goes to the worker that has been free longest. One that is lost is replaced, and its frame redone."""
 
-    def __init__(self, backend: Backend, layout: Layout, new_group: Callable[[], Group], patience: float) -> None:
+    def __init__(self, backend: Backend, layout: Layout, new_group: Callable[[], Group], timeout: float) -> None:
         super().__init__(backend, layout.cores, is_streaming=True)
-        self.layout, self.new_group, self.patience = layout, new_group, patience
-        self.calls_each = FRAMES_A_GPU if backend.is_on_gpu else layout.stages + 1
+        self.layout, self.new_group, self.timeout = layout, new_group, timeout
+        self.calls_each = FRAMES_PER_GPU if backend.is_on_gpu else layout.stages + 1
         self.calls = layout.workers * self.calls_each
         self.groups: dict[Group, set[int]] = {}  # with the programs that each has ready
         self.programs: dict[int, object] = {}
@@ -36,21 +36,21 @@ class FrameDispatcher(Executor):
         self._working: dict[Group, float] = {}
         self._is_closed = False
         for _ in range(layout.workers):
-            self._hire()
+            self._add_worker()
 
     @property
     def is_ready(self) -> bool:
-        """With all its workers, or with those that there are once the rest are overdue."""
+        """True once all workers have started, or some have and the rest are `LATE_SECONDS` behind."""
         since = [began for group, began in list(self._working.items()) if not group.end]
         return len(since) == self.layout.workers or any(time.monotonic() - each > LATE_SECONDS for each in since)
 
-    def _hire(self) -> None:
+    def _add_worker(self) -> None:
         def start() -> None:
             try:
                 group.start()
                 for number in list(self.programs):
                     self._prepare(group, number)
-            except Lost:
+            except WorkerLost:
                 self._replace(group)
             except Exception as error:
                 self._free.put(error)
@@ -68,7 +68,7 @@ class FrameDispatcher(Executor):
         self._working.pop(group, None)
         with self._lock:
             if self.groups.pop(group, None) is not None and not self._is_closed:
-                self._hire()
+                self._add_worker()
 
     def _prepare(self, group: Group, number: int) -> None:
         with group.preparing:
@@ -87,9 +87,9 @@ class FrameDispatcher(Executor):
         losses = 0
         while True:
             try:
-                group = self._free.get(timeout=self.patience)
+                group = self._free.get(timeout=self.timeout)
             except Empty:
-                raise UpreelError(f"the cluster has had no room for a worker in {self.patience:g} s") from None
+                raise UpreelError(f"the cluster has had no room for a worker in {self.timeout:g} s") from None
             if isinstance(group, Exception):
                 self._free.put(group)
                 raise group
@@ -98,9 +98,9 @@ class FrameDispatcher(Executor):
             try:
                 self._prepare(group, number)
                 return group.lead("run_frame", number, inputs)
-            except Lost:
+            except WorkerLost:
                 self._replace(group)
-                if (losses := losses + 1) >= MOST_LOSSES:
+                if (losses := losses + 1) >= MAX_LOSSES:
                     raise
             finally:
                 self._free.put(group)

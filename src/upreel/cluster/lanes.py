@@ -1,4 +1,4 @@
-"""A tile's way through a group: from the leader, along a lane of stages, and back."""
+"""Pipeline parallelism in a group: a tile goes from the leader along a lane of stages, and back."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -27,20 +27,20 @@ SETS_ON_A_CPU, SETS_ON_A_GPU = 2, 4  # of a stage's tensors: one is computed whi
 
 
 def ranks_of(layout: Layout, lane: int) -> list[int]:
-    """The members that a lane passes, from the leader to the leader, who is also the first lane's first stage."""
+    """The ranks along a lane, from the leader back to the leader, which also runs the first lane's first stage."""
     return [0, *(rank for rank in range(lane * layout.stages, (lane + 1) * layout.stages) if rank), 0]
 
 
 @dataclass(frozen=True)
 class Route:
-    """A program as one lane cuts it."""
+    """A program, and where one lane cuts it into stages."""
 
     program: Program
     backend: Backend
     cuts: tuple[int, ...]
 
 
-class Station:
+class StageRunner:
     """One member's stage of a route. On a CPU it takes one tile at a time, and shares that among its cores."""
 
     def __init__(self, route: Route, stage: int, cores: int) -> None:
@@ -55,7 +55,7 @@ class Station:
         self._turn = nullcontext() if backend.is_on_gpu else threading.Lock()
 
     def tensors(self, besides: Sequence[Layer] = ()) -> Tensors:
-        """Room for all that arrives here or leaves. Give it back with `release`."""
+        """Buffers for this stage's inputs and outputs. Return them with `release`."""
         self._room.acquire()
         try:
             return self._idle.pop()
@@ -68,7 +68,7 @@ class Station:
         self._room.release()
 
     def parts(self, boundary: int, tensors: Tensors, tile: Tile) -> list[Any]:
-        """What crosses a cut for one tile, skips included."""
+        """The views that cross a cut for one tile, with skip connections."""
         regions = ((layer, self.area(tile).of(layer)) for layer in self._crossing[boundary])
         return [view(tensors[layer], region) for layer, region in regions if all(region)]
 
@@ -87,33 +87,31 @@ def _header(number: int, tile: Tile) -> NDArray:
 class Lane(BlockingEngine):
     """The leader's end of a lane. Tiles come back in the order they were sent, and a call waits for its own."""
 
-    def __init__(self, number: int, station: Station, ends: "Ends | None", *, runs_first_stage: bool) -> None:
-        super().__init__(station.route.program)
-        self.number, self.station, self.ends, self.runs_first_stage = number, station, ends, runs_first_stage
+    def __init__(self, number: int, runner: StageRunner, ends: "Ends | None", *, runs_first_stage: bool) -> None:
+        super().__init__(runner.route.program)
+        self.number, self.runner, self.ends, self.runs_first_stage = number, runner, ends, runs_first_stage
 
     def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
         assert isinstance(tile, Tile)
-        station, ends = self.station, self.ends
+        runner, ends = self.runner, self.ends
         given = dict(zip(self.program.inputs, inputs))
         if ends is None:  # the leader is all of this lane
-            station.run(given | dict(zip(self.program.outputs, outputs)), tile)
+            runner.run(given | dict(zip(self.program.outputs, outputs)), tile)
             return
-        own = station.tensors(self.program.inputs) if self.runs_first_stage else {}
+        own = runner.tensors(self.program.inputs) if self.runs_first_stage else {}
         try:
             if self.runs_first_stage:
-                station.run(own | given, tile)
+                runner.run(own | given, tile)
             with ends.sending:
-                ends.outward.send(
-                    [_header(self.number, tile), *station.parts(self.runs_first_stage, own | given, tile)]
-                )
+                ends.outward.send([_header(self.number, tile), *runner.parts(self.runs_first_stage, own | given, tile)])
                 before, ends.last = ends.last, threading.Event()
                 arrived = ends.last
         finally:
             if self.runs_first_stage:
-                station.release(own)
+                runner.release(own)
         try:
             before.wait()
-            ends.inward.receive([_header(0, tile), *station.parts(-1, dict(zip(self.program.outputs, outputs)), tile)])
+            ends.inward.receive([_header(0, tile), *runner.parts(-1, dict(zip(self.program.outputs, outputs)), tile)])
         finally:
             arrived.set()
 
@@ -126,24 +124,24 @@ class Ends:
         self.last.set()
 
 
-def relay(inward: "Link", outward: "Link", station_of: Callable[[int], Station]) -> None:
-    """What every member but the leader does: receive, compute and send, all three at once."""
+def relay(inward: "Link", outward: "Link", runner_of: Callable[[int], StageRunner]) -> None:
+    """The loop of every member but the leader: receive, compute and send, overlapped."""
 
     def arrivals() -> Iterator[tuple[int, Tile, Tensors]]:
         while True:
             inward.receive([header := _header(0, WHOLE)])
             number, *cell = header.tolist()
-            station, tile = station_of(number), Tile(*cell)
-            inward.receive(station.parts(station.stage, tensors := station.tensors(), tile))
+            runner, tile = runner_of(number), Tile(*cell)
+            inward.receive(runner.parts(runner.stage, tensors := runner.tensors(), tile))
             yield number, tile, tensors
 
     def computed(arrived: Prefetcher[tuple[int, Tile, Tensors]]) -> Iterator[tuple[int, Tile, Tensors]]:
         for number, tile, tensors in arrived:
-            station_of(number).run(tensors, tile)
+            runner_of(number).run(tensors, tile)
             yield number, tile, tensors
 
     with Prefetcher(arrivals(), lambda: 1) as arrived, Prefetcher(computed(arrived), lambda: 1) as done:
         for number, tile, tensors in done:
-            station = station_of(number)
-            outward.send([_header(number, tile), *station.parts(station.stage + 1, tensors, tile)])
-            station.release(tensors)
+            runner = runner_of(number)
+            outward.send([_header(number, tile), *runner.parts(runner.stage + 1, tensors, tile)])
+            runner.release(tensors)

@@ -12,11 +12,11 @@ import ray
 from numpy.typing import NDArray
 
 from upreel.cluster.environment import returning_errors
-from upreel.cluster.lanes import Lane, Route, Station
+from upreel.cluster.lanes import Lane, Route, StageRunner
 from upreel.cluster.member import Member
 from upreel.cluster.rendezvous import Rendezvous
 from upreel.cluster.storage import Storage, as_seen_here
-from upreel.engines.backend import FRAMES_A_GPU, Backend
+from upreel.engines.backend import FRAMES_PER_GPU, Backend
 from upreel.engines.base import Engine
 from upreel.engines.combined import Spread
 from upreel.errors import Refused
@@ -117,7 +117,7 @@ class GroupExecutor(Executor):
     def __init__(self, leader: Leader, backend: Backend, layout: Layout, codec_seconds: float) -> None:
         super().__init__(backend, layout.cores, is_streaming=True)
         self.leader, self.layout, self.codec_seconds = leader, layout, codec_seconds
-        self.calls_each = FRAMES_A_GPU * layout.stages if backend.is_on_gpu else layout.stages + 1
+        self.calls_each = FRAMES_PER_GPU * layout.stages if backend.is_on_gpu else layout.stages + 1
         self.calls = layout.lanes * self.calls_each
 
     def assemble(self, program: Program) -> Assembly:
@@ -142,5 +142,5 @@ class GroupExecutor(Executor):
         number = next(leader.numbers)
         others = members if lane else members[1:]  # the leader runs the first lane's first stage itself
         ray.get([each.prepare.remote(number, route) for each in others])
-        station = Station(route, 0, self.cores)
-        return Lane(number, station, leader.ends.get(lane), runs_first_stage=not lane)
+        runner = StageRunner(route, 0, self.cores)
+        return Lane(number, runner, leader.ends.get(lane), runs_first_stage=not lane)

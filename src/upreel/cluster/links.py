@@ -13,7 +13,7 @@ import ray
 import torch
 from torch import distributed
 
-from upreel.jobs.coordinator import Lost
+from upreel.jobs.coordinator import WorkerLost
 
 FOREVER = timedelta(days=3650)  # a member may be idle for long, and the driver notices one that is stuck
 TRIAL_BYTES = 1 << 24
@@ -28,13 +28,13 @@ class _Store(distributed.Store):
         self.leader = leader
 
     def set(self, key: str, value: Any) -> None:
-        ray.get(self.leader.post.remote(key, value.encode() if isinstance(value, str) else bytes(value)))
+        ray.get(self.leader.set_value.remote(key, value.encode() if isinstance(value, str) else bytes(value)))
 
     def get(self, key: str) -> bytes:
-        return ray.get(self.leader.posted.remote(key))
+        return ray.get(self.leader.get_value.remote(key))
 
     def add(self, key: str, value: int) -> int:
-        return ray.get(self.leader.counted.remote(key, value))
+        return ray.get(self.leader.add_to_counter.remote(key, value))
 
     def wait(self, keys: Sequence[str], timeout: timedelta | None = None) -> None:
         for key in keys:
@@ -65,7 +65,7 @@ class Link:
             if tensor.is_cuda:
                 torch.cuda.current_stream(self.device).synchronize()
         except RuntimeError as error:
-            raise Lost(f"a link within a worker broke: {str(error).strip().splitlines()[0][:200]}") from None
+            raise WorkerLost(f"a link within a worker broke: {str(error).strip().splitlines()[0][:200]}") from None
 
     def speed(self, rank: int) -> float:
         """Bytes a second. Both ends call this together."""

@@ -1,4 +1,4 @@
-"""A Ray cluster as the place where jobs are done."""
+"""Runs a job's planning calls and its workers on a Ray cluster."""
 
 import logging
 import math
@@ -28,11 +28,11 @@ from upreel.logs import call_and_keep_log
 from upreel.media.read.source import FileSource, Source
 from upreel.pipeline.executor import Executor
 from upreel.pipeline.layout import Hardware, Layout, Node
-from upreel.planning.machines import PATIENCE_SECONDS, Machines
+from upreel.planning.machines import NO_WORKER_TIMEOUT_SECONDS, Machines
 from upreel.planning.plan import Plan
 
 WATCH_SECONDS, WATCH_SECONDS_A_MEMBER = 0.25, 0.004
-NODES_SECONDS = 1  # for which a list of the nodes is good
+NODES_SECONDS = 1  # how long the list of nodes is cached
 TRIAL_BYTES = 1 << 25
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def _called(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def nodes() -> tuple[Node, ...]:
-    """Those that can do work."""
+    """The live nodes that have cores."""
     alive = (node["Resources"] for node in ray.nodes() if node["Alive"])
     found = (
         Node(
@@ -81,7 +81,7 @@ class Cluster(Machines):
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._block_server: Any = None
         self._lock = threading.Lock()
-        self._shipped: tuple[Plan, tuple[Any, Any], Storage] | None = None  # with Ray's references to it and its source
+        self._sent: tuple[Plan, tuple[Any, Any], Storage] | None = None  # with Ray's references to it and its source
 
     def __enter__(self) -> "Cluster":
         self._watcher.start()
@@ -133,13 +133,13 @@ class Cluster(Machines):
             raise Refused(
                 f"the cluster has no {'GPU' if gpus else 'core'} to work on: give it time to grow with --cluster-wait"
             )
-        if self.idle:  # which may hold all the room there is
+        if self.idle:  # an idle worker may hold all of the cluster's resources
             return self.idle[0].lead("call", function, *arguments)
         pending, began = _called.options(num_gpus=gpus).remote(function, *arguments), time.monotonic()
         try:
             while not ray.wait([pending], timeout=1)[0]:
                 self._on_activity()
-                if time.monotonic() - began > max(wait or 0, PATIENCE_SECONDS) and not any(
+                if time.monotonic() - began > max(wait or 0, NO_WORKER_TIMEOUT_SECONDS) and not any(
                     node.gpus >= gpus for node in nodes()
                 ):
                     ray.cancel(pending)
@@ -170,8 +170,8 @@ class Cluster(Machines):
 
     @contextmanager
     def executor(self, backend: Backend, layout: Layout, *, is_streaming: bool) -> Iterator[Executor]:
-        patience = max(self.wait or 0, PATIENCE_SECONDS)
-        dispatcher = FrameDispatcher(backend, layout, lambda: self.group(layout, backend), patience)
+        timeout = max(self.wait or 0, NO_WORKER_TIMEOUT_SECONDS)
+        dispatcher = FrameDispatcher(backend, layout, lambda: self.group(layout, backend), timeout)
         try:
             yield dispatcher
         finally:
@@ -187,12 +187,12 @@ class Cluster(Machines):
         return self._block_server
 
     def worker(self, plan: Plan, source: Source, journal: Journal) -> Worker:
-        if not (self._shipped and self._shipped[0] is plan):
+        if not (self._sent and self._sent[0] is plan):
             file = source if isinstance(source, FileSource) else None  # a pipe's frames travel with each task
             chunks, stamp = journal.folder.parent.absolute(), stamp_of(file.location) if file else None
             storage = Storage(chunks, journal.key, journal.plan_path.read_bytes(), stamp, None, self.shares_storage)
-            self._shipped = plan, (ray.put(plan), ray.put(file)), storage
-        _, job, storage = self._shipped
+            self._sent = plan, (ray.put(plan), ray.put(file)), storage
+        _, job, storage = self._sent
         return _Worker(self, self.group(plan.layout, plan.backend), job, storage, journal)
 
 

@@ -10,7 +10,7 @@ import psutil
 
 from upreel.activity import RAY_IDLE_BYTES_PER_SECOND, CpuMeter, RateMeter, network_bytes
 from upreel.cluster.environment import restore_home, returning_errors
-from upreel.cluster.lanes import Ends, Route, Station, ranks_of, relay
+from upreel.cluster.lanes import Ends, Route, StageRunner, ranks_of, relay
 from upreel.engines.backend import Backend
 from upreel.errors import UpreelError
 from upreel.jobs.counters import Counters
@@ -23,14 +23,14 @@ ACTIVITY_SECONDS = 2  # between samples
 class Member:
     def __init__(self) -> None:
         restore_home()
-        self.stations: dict[int, Station] = {}
+        self.runners: dict[int, StageRunner] = {}
         self.fault: UpreelError | None = None
         self.counters = Counters()  # of the current chunk, which only a leader has
         self.ends, self.link_speed = dict[int, Ends](), float("inf")
         self._cpu, self._traffic = CpuMeter(psutil.Process()), RateMeter(RAY_IDLE_BYTES_PER_SECOND)
         self._is_busy, self._sampled = True, time.monotonic()
 
-    def pulse(self) -> tuple[int, bool]:
+    def heartbeat(self) -> tuple[int, bool]:
         """The frames made so far of the current chunk, and whether this process is computing or moving data."""
         if self.fault:
             raise self.fault
@@ -61,7 +61,7 @@ class Member:
 
     def _relay(self, inward: Any, outward: Any) -> None:
         try:
-            returning_errors(relay)(inward, outward, self.stations.__getitem__)
+            returning_errors(relay)(inward, outward, self.runners.__getitem__)
         except UpreelError as error:
             self.fault = error
 
@@ -72,11 +72,11 @@ class Member:
 
     @returning_errors
     def prepare(self, number: int, route: Route) -> None:
-        self.stations[number] = Station(route, self.rank % self.layout.stages, self.layout.cores)
+        self.runners[number] = StageRunner(route, self.rank % self.layout.stages, self.layout.cores)
 
     @returning_errors
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
 
     def forget(self) -> None:
-        self.stations.clear()
+        self.runners.clear()

@@ -11,17 +11,17 @@ class Rendezvous:
         self.counts: dict[str, int] = defaultdict(int)
         self.lock = threading.Lock()
 
-    def _post(self, key: str) -> Future[bytes]:
+    def _entry(self, key: str) -> Future[bytes]:
         with self.lock:
             return self.posts[key]
 
-    def post(self, key: str, value: bytes) -> None:
-        self._post(key).set_result(value)
+    def set_value(self, key: str, value: bytes) -> None:
+        self._entry(key).set_result(value)
 
-    def posted(self, key: str) -> bytes:
-        return self._post(key).result()
+    def get_value(self, key: str) -> bytes:
+        return self._entry(key).result()
 
-    def counted(self, key: str, amount: int) -> int:
+    def add_to_counter(self, key: str, amount: int) -> int:
         with self.lock:
             self.counts[key] += amount
             return self.counts[key]

@@ -1,4 +1,4 @@
-"""How a worker reaches the source and the chunks: where they are if it can see them, and otherwise through Ray."""
+"""How a worker reaches the source and the chunks: directly if it can see them, and otherwise through Ray."""
 
 import io
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ KEPT_BLOCKS = 256
 
 
 def stamp_of(location: Location) -> tuple[int, int] | None:
-    """Enough to tell that a path on another machine is the same file."""
+    """A file's size and modification time, to tell whether a path on another machine is the same file."""
     if not (location.path and is_local(location.path)):
         return None
     path = location.path if location.first_number is None else numbered(location.path, location.first_number)
@@ -54,7 +54,7 @@ class BlockServer:
         return [self._block(path, stamp, number)]
 
 
-class _Borrowed(io.RawIOBase):
+class _DriverFile(io.RawIOBase):
     """A file on the driver's node."""
 
     def __init__(self, path: Path, storage: Storage) -> None:
@@ -81,8 +81,8 @@ class _Borrowed(io.RawIOBase):
         return data
 
 
-def _borrow(path: Path, storage: Storage) -> BinaryIO:
-    return _Borrowed(path, storage)  # type: ignore[return-value]
+def _open_on_driver(path: Path, storage: Storage) -> BinaryIO:
+    return _DriverFile(path, storage)  # type: ignore[return-value]
 
 
 def as_seen_here(location: Location, storage: Storage) -> Location | None:
@@ -91,4 +91,4 @@ def as_seen_here(location: Location, storage: Storage) -> Location | None:
     if location.first_number is not None:
         raise Refused(f"a worker cannot see {location.name}: a sequence of stills must be on shared storage")
     assert location.path
-    return replace(location, opener=partial(_borrow, location.path, storage)) if storage.block_server else None
+    return replace(location, opener=partial(_open_on_driver, location.path, storage)) if storage.block_server else None

@@ -1,1 +1,1 @@
-"""Engines run layers over planes."""
+"""Engines run a program's layers on a CPU or a GPU. registry.py lists them."""

@@ -19,7 +19,7 @@ from upreel.models.layers import Graph, Layer
 from upreel.models.model import Model
 from upreel.models.program import Program
 
-FRAMES_A_GPU = 4  # one on each of its three streams, and one being copied by the host
+FRAMES_PER_GPU = 4  # one on each of its three streams, and one being copied by the host
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Backend:
     def build(self, program: Program, threads: int = 1, frames_at_once: int = 1) -> Engine:
         options = BuildOptions(self.precision, "", self.tuning, self.steps, threads, frames_at_once)
         engines = [self.descriptor.build(program, options._replace(device=device)) for device in self.devices]
-        return engines[0] if len(engines) == 1 else Spread(engines, FRAMES_A_GPU)
+        return engines[0] if len(engines) == 1 else Spread(engines, FRAMES_PER_GPU)
 
     def layer_seconds(self, program: Program) -> list[float]:
         """What each layer takes for a whole frame, on one core or one GPU."""

@@ -1,4 +1,4 @@
-"""int8 for float models: steps measured on the user's video, and the layers that suffer most left as they are."""
+"""Quantises a float model to int8 with step sizes measured on the user's video. Sensitive layers stay in float."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -11,15 +11,15 @@ from upreel.engines.base import Engine
 from upreel.models.layers import Conv, Layer, QuantisedConv
 from upreel.models.program import Program
 
-HEADROOM = 1.25  # over the largest value seen, for the pictures that were not
+HEADROOM = 1.25  # above the largest value in the samples, for other pictures
 NARROW = 16  # layers with fewer channels hold the picture itself, and cost little
-MOST_SPARED = 0.25  # of the layers
+MAX_SPARED = 0.25  # the share of layers that may stay in float
 
 Steps = Mapping[str, Sequence[float]]  # of each input channel, by `name_of` a convolution
 
 
 def name_of(conv: Conv) -> str:
-    """The same at any size."""
+    """A key for a convolution that does not depend on the frame's size."""
     return hashlib.sha256(conv.weights.tobytes()).hexdigest()[:16]
 
 
@@ -39,7 +39,7 @@ def calibrate(
 ) -> Steps:
     """`samples` are inputs of a program that gives 16-bit planes, and `build` makes a float32 engine.
 
-    Layers are spared, the most harmful first, until the rest would add no more than a mean squared error.
+    Layers are left in float, the most sensitive first, until the rest stay within the given mean squared error.
     """
     convs = [each for each in program.layers if isinstance(each, Conv) and min(each.weights.shape[:2]) >= NARROW]
     sources = list(dict.fromkeys(source for conv in convs for source in conv.inputs[: conv.sources]))
@@ -60,7 +60,7 @@ def calibrate(
 
     exact = result({})
     errors = {name: float(np.mean((result({name: own}) - exact) ** 2)) for name, own in steps.items()}
-    for name in sorted(errors, key=errors.__getitem__, reverse=True)[: int(len(errors) * MOST_SPARED)]:
+    for name in sorted(errors, key=errors.__getitem__, reverse=True)[: int(len(errors) * MAX_SPARED)]:
         if sum(errors[each] for each in steps) > allowed_error:
             del steps[name]
     return steps

@@ -29,7 +29,7 @@ def usable_memory() -> int:
 
 @cache
 def gpu_count() -> int:
-    """What NVIDIA's driver reports, which respects `CUDA_VISIBLE_DEVICES`."""
+    """The number of GPUs that NVIDIA's driver reports, which respects `CUDA_VISIBLE_DEVICES`."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
@@ -48,7 +48,7 @@ def gpus_named(device: str) -> tuple[str, ...]:
 
 
 def hardware(devices: tuple[str, ...]) -> str:
-    """What a measurement on these devices depends on."""
+    """Describes the devices, as part of the cache key for a measurement on them."""
     if devices == CPU:
         from upreel.engines.native.isa import host_isa
 

@@ -33,7 +33,7 @@ class NotFinite(Refused):
 
 
 def check_weights(model: Model) -> None:
-    """Refuse what is wrong for any picture. This is the only check that int8 networks need."""
+    """Refuse weights that hold NaN or infinity. This is the only check that int8 networks need."""
     constants, nodes = _constants(model.graph.graph), model.graph.graph.node
     weights = {name for node in nodes if node.op_type in WEIGHTED for name in node.input}
     divisors = {name for node in nodes if node.op_type == "Div" for name in node.input[1:]}

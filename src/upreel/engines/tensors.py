@@ -1,4 +1,4 @@
-"""How tensors lie on a device, and a tile of a program as layers of the tile's own size."""
+"""The shapes, types and lifetimes of tensors on a device, for a whole frame or one tile."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,7 +11,7 @@ from upreel.models.layers import Layer
 from upreel.models.program import Area, Program, Region, read_region
 
 HEADROOM = 3  # a layer's temporaries and the allocator's waste, as a multiple of the live tensors
-BYTE_OFFSET = 128  # tensor cores multiply signed bytes, so activations are stored less this
+BYTE_OFFSET = 128  # tensor cores multiply signed bytes, so activations are stored minus this
 
 
 def depth_of(layer: Layer) -> int:

@@ -36,7 +36,7 @@ def run_seconds(engine: Engine, tile: Area = WHOLE, repeats: int = 2) -> float:
 
 
 def sample_band(program: Program) -> Tile:
-    """Enough of a frame to time, and little enough to time quickly on one core."""
+    """A band of a frame that is large enough to time, and quick to run on one core."""
     bands = min(max(program.multiply_adds // SAMPLE_MULTIPLY_ADDS, 1), max(program.outputs[0].size[0] // 128, 1))
     return Tile(bands // 2, bands)
 

@@ -14,9 +14,9 @@ from upreel.media.read.scan import Scan, scan
 from upreel.media.read.source import FileSource, Source
 from upreel.planning.plan import Plan
 
-MOST_DAMAGE = 0.05  # of the frames, beyond the first few
+MAX_DAMAGE = 0.05  # of the frames, beyond the first few
 FEW_PACKETS = 10
-MOST_LISTED = 5  # damaged places in a report, before the rest are only counted
+MAX_LISTED = 5  # damaged places in a report, before the rest are only counted
 WATCH_SHARE = 0.002  # of a job's time, at most, goes on looking at its source
 
 
@@ -54,7 +54,7 @@ class SourceWatch:
 
 
 def _source_span(plan: Plan) -> tuple[float, float]:
-    """The times of the source's pictures that the output stands for."""
+    """The range of source times that the output covers."""
     start, stop, rate = plan.chunks[0].start, plan.chunks[-1].stop, plan.delivery.constant_rate
     if rate and (frames := rate.frames_before(min(stop, 1 << 62))) != rate.frames:
         stop = (rate.time_of(frames - 1) + rate.time_of(frames)) / 2
@@ -120,7 +120,7 @@ class FrameAudit:
             accept(name, self.losses, salvage=self.salvage, error=UpreelError)
         if plan.delivery.constant_rate and plan.frames and self.frames != plan.frames:
             raise UpreelError(f"{self.frames} frames were made, and {plan.frames} were planned; the chunks are kept")
-        if self.damaged > FEW_PACKETS + MOST_DAMAGE * self.frames and not self.salvage:
+        if self.damaged > FEW_PACKETS + MAX_DAMAGE * self.frames and not self.salvage:
             raise UpreelError(
                 f"{self.damaged} packets of {name} are damaged: --salvage accepts the result, from the saved work"
             )
@@ -133,8 +133,8 @@ class FrameAudit:
     def _notes(self) -> list[str]:
         places = [loss for loss in self.losses if loss.frames]
         others = [loss for loss in self.losses if not loss.frames]
-        notes = [f"{self.source.name} {loss.text}" for loss in (*places[:MOST_LISTED], *others)]
-        if len(places) > MOST_LISTED:
+        notes = [f"{self.source.name} {loss.text}" for loss in (*places[:MAX_LISTED], *others)]
+        if len(places) > MAX_LISTED:
             notes.append(f"in all, {self.lost} frames are lost in {len(places)} places")
         if self.plan.delivery.constant_rate and (self.repeated or self.dropped):
             rate = f"{float(self.plan.rate):.5g} fps"

@@ -21,7 +21,7 @@ from upreel.media.errors import translate_errors
 from upreel.media.write.provenance import Provenance, provenance_of
 from upreel.planning.planner import Planner
 
-BRIEF_AT_ONCE = 2
+SHORT_AT_ONCE = 2
 DIFFERENCES = Provenance("from another source", "by another model", "with other options")
 
 
@@ -49,7 +49,7 @@ class Batch:
         return provenance_for(source_identity(text, self.settings), self.settings, self.planner.models)
 
     def _finished(self, text: str, stem: Path) -> Path | None:
-        """An output of this source with these options, under either name that the source can be given."""
+        """Find an output that was made from this source with these options, under either name that it may have."""
         if self.settings.overwrite or Path(text).is_fifo():
             return None
         stems = (output_stem(text, stem.parent, self.settings.label, with_suffix=each) for each in (False, True))
@@ -64,13 +64,13 @@ class Batch:
         """A short file's planning and join leave cores idle, so it runs beside the next. Outcomes keep their order."""
         yield from (Outcome(text, error=Refused(reason)) for text, reason in self.listing.unreadable.items())
         waiting: deque[Future[Outcome]] = deque()
-        with ThreadPoolExecutor(BRIEF_AT_ONCE, "file") as pool:
+        with ThreadPoolExecutor(SHORT_AT_ONCE, "file") as pool:
             for text, stem in self.listing.stems.items():
                 with ExitStack() as stack:
-                    is_brief, finish = self._plan(text, stem, progress_of(without_secrets(text)), stack)
-                    while len(waiting) > (BRIEF_AT_ONCE - 1 if is_brief else 0):
+                    is_short, finish = self._plan(text, stem, progress_of(without_secrets(text)), stack)
+                    while len(waiting) > (SHORT_AT_ONCE - 1 if is_short else 0):
                         yield waiting.popleft().result()
-                    if is_brief:
+                    if is_short:
                         waiting.append(pool.submit(_then_close, finish, stack.pop_all()))
                     else:
                         yield finish()
@@ -99,7 +99,7 @@ class Batch:
             return True, partial(outcome, error=_reported(error))
         plan = job.plan
         runs_alone = plan.hardware.is_cluster or not plan.backend.descriptor.streams_rows or self.settings.max_memory
-        return plan.is_brief and not runs_alone, finish
+        return plan.is_short and not runs_alone, finish
 
     def _conflict(self, text: str, path: Path) -> Refused:
         reasons = ["it does not say what made it"]

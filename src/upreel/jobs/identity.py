@@ -20,7 +20,7 @@ HOW_IT_RUNS = (  # options that do not change what the output shows
 PARSED_AS = {  # so that two spellings of one value are the same option
     "to": "box",
     "aspect": "display_aspect",
-    "bitrate": "bits_a_second",
+    "bitrate": "bits_per_second",
     "encoder_option": "encoder_options",
     "frame_rate": "output_rate",
     "start": "start_seconds",

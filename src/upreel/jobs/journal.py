@@ -50,7 +50,7 @@ class Record:
             self.repeated += not picture.source_times
 
     @property
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         """One packet for each frame, a keyframe first, and times that rise."""
         has_all = sorted(self.frames) == list(range(len(self.times)))
         return has_all and self.keyframes[:1] != [0] and self.times == sorted(set(self.times))
@@ -80,7 +80,7 @@ class ChunkWriter:
         self.record.keyframes.append(int(packet.is_keyframe))
 
     def seal(self) -> None:
-        if not self.record.is_sound:
+        if not self.record.is_valid:
             raise UpreelError(f"the encoder did not give one packet for each frame of chunk {self.record.number}")
         text = json.dumps(asdict(self.record)).encode()
         self._write(text + len(text).to_bytes(8))
@@ -130,7 +130,7 @@ class Journal:
         if not (path.exists() and _is_whole(path)):
             return False
         record = _read_record(path)
-        return (record.version, record.key, record.number) == (FORMAT_VERSION, self.key, number) and record.is_sound
+        return (record.version, record.key, record.number) == (FORMAT_VERSION, self.key, number) and record.is_valid
 
     def has(self, number: int) -> bool:
         return self._is_good(self.path(number), number)

@@ -1,5 +1,6 @@
 """Recognises the chunks that release 0.2.0 saved, which described the same plan in other words."""
 
+import re
 from typing import Any
 
 from upreel.pipeline.filters.colour import ConvertPrimaries, Legalize
@@ -37,4 +38,5 @@ def is_same_plan_in_0_2_0(stored: dict[str, Any], plan: Plan, *, locks_colour: b
             f"Backend(engine={backend.engine!r}, precision={backend.precision!r}, devices=(), tuning=0,"
             f" steps={backend.steps})"
         )
+    stored = stored | {"treatment": re.sub(r"strength=(\d),", r"strength=\1.0,", str(stored.get("treatment")))}
     return description.items() <= stored.items()

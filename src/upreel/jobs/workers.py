@@ -16,7 +16,7 @@ from upreel.jobs.tasks import Task, tasks_of
 from upreel.media.read.source import Source
 from upreel.pipeline.frame_upscaler import FrameUpscaler
 from upreel.planning.chunks import Chunk
-from upreel.planning.machines import PATIENCE_SECONDS, Machines
+from upreel.planning.machines import NO_WORKER_TIMEOUT_SECONDS, Machines
 from upreel.planning.plan import Plan
 from upreel.planning.prediction import LayoutConstraints
 
@@ -94,7 +94,7 @@ class WorkerPool:
             wanted,
             self.counters,
             lambda in_flight: self.on_progress(self.counters.frames + in_flight),
-            patience=max(constraints.cluster_wait or 0, PATIENCE_SECONDS),
+            timeout=max(constraints.cluster_wait or 0, NO_WORKER_TIMEOUT_SECONDS),
         )
         coordinator.run()
         self.chunks_by_worker = coordinator.chunks_by_worker

@@ -8,7 +8,7 @@ from upreel.errors import Refused
 from upreel.options import Option, check, flag, shown, switch
 from upreel.settings import Settings, quantity
 
-MOST_MUX_RATE = 2 * 10**9  # FFmpeg holds it in 32 bits
+MAX_MUX_RATE = 2 * 10**9  # FFmpeg holds it in 32 bits
 OF_FILES = ("audio_from", "start", "salvage", "frame_rate", "chunk_seconds", "work_dir", "record", "max_memory")
 
 
@@ -20,16 +20,16 @@ class LiveOptions:
     give_up: Annotated[float | None, Option("S", "End when the source has been gone this long. Default: never.")] = None
     hls_window: Annotated[int, Option("N", "Keep only the last N HLS segments; 0 keeps all.")] = 0
     append: Annotated[bool, switch("Continue an HLS playlist that exists.")] = False
-    mux_rate: Annotated[
-        str | float | None, Option("RATE", "Pad MPEG-TS to this constant rate.", most=MOST_MUX_RATE)
-    ] = None
+    mux_rate: Annotated[str | float | None, Option("RATE", "Pad MPEG-TS to this constant rate.", most=MAX_MUX_RATE)] = (
+        None
+    )
     leave_out_unheld: Annotated[bool, switch("Go on without subtitles or data that the destination cannot hold.")] = (
         False
     )
 
     def __post_init__(self) -> None:
         check(self)
-        if self.mux_rate is not None and not 100_000 <= quantity(self.mux_rate) <= MOST_MUX_RATE:
+        if self.mux_rate is not None and not 100_000 <= quantity(self.mux_rate) <= MAX_MUX_RATE:
             raise Refused(f"--mux-rate {shown(self.mux_rate)} must be from 100k to 2G bits a second, such as 12M")
 
 
@@ -45,6 +45,6 @@ def live_settings(options: Mapping[str, Any]) -> tuple[Settings, LiveOptions]:
     if settings.deinterlace == "film":
         raise Refused("--deinterlace film needs most of a second of later frames, which a stream cannot wait for")
     own = LiveOptions(**{name: value for name, value in given.items() if name in names})
-    if own.mux_rate and not 0 < (settings.bits_a_second or 0) < quantity(own.mux_rate):
+    if own.mux_rate and not 0 < (settings.bits_per_second or 0) < quantity(own.mux_rate):
         raise Refused("--mux-rate pads a stream that has a lower --bitrate, with room for its audio")
     return settings, own

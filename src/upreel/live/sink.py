@@ -32,7 +32,7 @@ CLOCK = 90_000
 KEYFRAME_SECONDS = 2
 RETRY_SECONDS = 0.5
 LEAD = CLOCK // 20  # by which other tracks go ahead, since a muxer holds a picture until they have passed it
-MOST_HELD = 200_000  # packets of other tracks, while no picture comes
+MAX_HELD = 200_000  # packets of other tracks, while no picture comes
 
 
 class _Held(NamedTuple):
@@ -93,7 +93,7 @@ class Sink:
 
     def hold(self, tracks: Tracks, place: int, packet: av.Packet) -> None:
         with self._lock:
-            push = heapq.heappush if len(self._held) < MOST_HELD else heapq.heappushpop
+            push = heapq.heappush if len(self._held) < MAX_HELD else heapq.heappushpop
             ticks = round((packet.dts or 0) * packet.time_base * CLOCK)
             push(self._held, _Held(ticks, next(self._numbers), tracks, place, packet))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from upreel.pipeline.prefetch import Stopwatch
 
-MOST_NOTES = 50
+MAX_NOTES = 50
 LONGEST_DELAY_MS = 60_000
 
 
@@ -70,7 +70,7 @@ class LiveTally:
     _last_delay: int = 0
 
     def note(self, text: str) -> None:
-        if text not in self.notes and len(self.notes) < MOST_NOTES:
+        if text not in self.notes and len(self.notes) < MAX_NOTES:
             self.notes.append(text)
 
     def made(self, model: str) -> None:

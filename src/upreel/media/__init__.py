@@ -1,1 +1,1 @@
-"""Video, knowing no networks."""
+"""Reads and writes video. Nothing here depends on models."""

@@ -24,26 +24,26 @@ COLORSPACES = {"bt709": Colour(BT709, False, BT709, BT709), "bt2020": Colour(BT2
 SDR_TRANSFERS = (BT709, UNSPECIFIED, 4, 5, 6, 7, SRGB, 14, 15)
 
 
-def black(layout: PictureFormat) -> list[int]:
+def black(fmt: PictureFormat) -> list[int]:
     """Each colour plane's value in black."""
-    floor = 0 if layout.colour.is_full_range else 16 << 8
-    return [floor, NEUTRAL, NEUTRAL] if layout.family == "yuv" else [floor] * layout.colours
+    floor = 0 if fmt.colour.is_full_range else 16 << 8
+    return [floor, NEUTRAL, NEUTRAL] if fmt.family == "yuv" else [floor] * fmt.colours
 
 
-def _from_rgb(layout: PictureFormat) -> NDArray:
+def _from_rgb(fmt: PictureFormat) -> NDArray:
     """Rows for each plane and a last one of (0, 0, 0, 1), over (R, G, B, 1) in 0..1."""
-    full = ((1 << layout.depth) - 1) << (16 - layout.depth)
-    luma_span, chroma_span = (full, full) if layout.colour.is_full_range else (219 << 8, 224 << 8)
+    full = ((1 << fmt.depth) - 1) << (16 - fmt.depth)
+    luma_span, chroma_span = (full, full) if fmt.colour.is_full_range else (219 << 8, 224 << 8)
     # Other matrices are only ever converted there and back, around a model, for which the nearest one serves.
-    red, blue = LUMA_WEIGHTS.get(layout.colour.matrix, LUMA_WEIGHTS[BT2020])
+    red, blue = LUMA_WEIGHTS.get(fmt.colour.matrix, LUMA_WEIGHTS[BT2020])
     luma, unit = np.array([red, 1 - red - blue, blue]), np.eye(3)
     chroma = [chroma_span / 2 * (unit[2] - luma) / (1 - blue), chroma_span / 2 * (unit[0] - luma) / (1 - red)]
-    rows = {"rgb": luma_span * unit, "gray": [luma_span * luma], "yuv": [luma_span * luma, *chroma]}[layout.family]
-    return np.vstack([np.column_stack([np.array(rows), black(layout)]), [0, 0, 0, 1]])
+    rows = {"rgb": luma_span * unit, "gray": [luma_span * luma], "yuv": [luma_span * luma, *chroma]}[fmt.family]
+    return np.vstack([np.column_stack([np.array(rows), black(fmt)]), [0, 0, 0, 1]])
 
 
 def conversion(source: PictureFormat, target: PictureFormat) -> NDArray:
-    """`[target plane, source plane]`, with a last column that is added."""
+    """The conversion matrix, as `[target plane, source plane]`, with a last column of offsets."""
     forward = _from_rgb(source)
     if source.family == "gray":
         span, floor = forward[0, :3].sum(), forward[0, 3]
@@ -61,20 +61,20 @@ def check_convertible(source: PictureFormat, target: PictureFormat) -> None:
         )
 
 
-def legal_levels(layout: PictureFormat) -> list[tuple[int, int]]:
+def legal_levels(fmt: PictureFormat) -> list[tuple[int, int]]:
     """The lowest and highest value of each colour plane."""
-    if layout.colour.is_full_range:
+    if fmt.colour.is_full_range:
         return []
-    return [(16 << 8, (240 if index and layout.family == "yuv" else 235) << 8) for index in range(layout.colours)]
+    return [(16 << 8, (240 if index and fmt.family == "yuv" else 235) << 8) for index in range(fmt.colours)]
 
 
-def primaries_of(layout: PictureFormat) -> int:
-    """Untagged ones are read as players read them, by the matrix and the number of lines."""
-    if layout.colour.primaries != UNSPECIFIED:
-        return layout.colour.primaries
-    is_sd = layout.family == "yuv" and layout.width <= 1024
-    by_lines = {576: PAL, 288: PAL, 480: NTSC, 486: NTSC}.get(layout.height, BT709) if is_sd else BT709
-    return BT2020 if layout.colour.matrix == BT2020 else by_lines
+def primaries_of(fmt: PictureFormat) -> int:
+    """A format's colour primaries. If untagged, they are guessed as players do, from the matrix and the height."""
+    if fmt.colour.primaries != UNSPECIFIED:
+        return fmt.colour.primaries
+    is_sd = fmt.family == "yuv" and fmt.width <= 1024
+    by_lines = {576: PAL, 288: PAL, 480: NTSC, 486: NTSC}.get(fmt.height, BT709) if is_sd else BT709
+    return BT2020 if fmt.colour.matrix == BT2020 else by_lines
 
 
 def in_colorspace(source: PictureFormat, name: str) -> Colour:

@@ -1,4 +1,4 @@
-"""PyAV's frames as formats and planes, and back."""
+"""Converts between PyAV's frames and Upreel's formats and NumPy planes."""
 
 import re
 from dataclasses import replace
@@ -20,15 +20,15 @@ def planar_name(pixel_format: str) -> str:
     """The planar, little-endian format that holds every value of another."""
     if _PLANAR.fullmatch(pixel_format):
         return pixel_format
-    layout = av.VideoFormat(pixel_format, 16, 16)
-    bits = max(component.bits for component in layout.components)
+    fmt = av.VideoFormat(pixel_format, 16, 16)
+    bits = max(component.bits for component in fmt.components)
     depth = "" if bits <= 8 else "10le" if bits <= 10 else "16le"
-    alpha = "a" * (layout.has_palette or len(layout.components) in (2, 4))
-    if layout.is_rgb or layout.has_palette or len(layout.components) == 2 or "xyz" in pixel_format:
+    alpha = "a" * (fmt.has_palette or len(fmt.components) in (2, 4))
+    if fmt.is_rgb or fmt.has_palette or len(fmt.components) == 2 or "xyz" in pixel_format:
         return f"gbr{alpha}p{depth}"
-    if len(layout.components) == 1:
+    if len(fmt.components) == 1:
         return f"gray{depth}"
-    factors = 16 // layout.chroma_height(), 16 // layout.chroma_width()
+    factors = 16 // fmt.chroma_height(), 16 // fmt.chroma_width()
     return f"yuv{alpha}{ {(2, 2): '420', (1, 2): '422'}.get(factors, '444') }p{depth}"
 
 
@@ -41,11 +41,11 @@ def as_planar(frame: av.VideoFrame) -> av.VideoFrame:
 
 @lru_cache(64)
 def format_for(pixel_format: str, width: int, height: int, colour: Colour) -> PictureFormat:
-    layout = av.VideoFormat(planar_name(pixel_format), 16, 16)
-    count = len(layout.components)
-    family: Literal["yuv", "rgb", "gray"] = "rgb" if layout.is_rgb else "gray" if count == 1 else "yuv"
-    factors = 16 // layout.chroma_height(), 16 // layout.chroma_width()
-    return PictureFormat(width, height, family, layout.components[0].bits, colour, factors, has_alpha=count == 4)
+    fmt = av.VideoFormat(planar_name(pixel_format), 16, 16)
+    count = len(fmt.components)
+    family: Literal["yuv", "rgb", "gray"] = "rgb" if fmt.is_rgb else "gray" if count == 1 else "yuv"
+    factors = 16 // fmt.chroma_height(), 16 // fmt.chroma_width()
+    return PictureFormat(width, height, family, fmt.components[0].bits, colour, factors, has_alpha=count == 4)
 
 
 def format_of(frame: av.VideoFrame, location: str = "left") -> PictureFormat:
@@ -58,15 +58,15 @@ def format_of(frame: av.VideoFrame, location: str = "left") -> PictureFormat:
 def _format_of(
     name: str, width: int, height: int, location: str, matrix: int, tagged_range: int, *tags: int
 ) -> PictureFormat:
-    layout = format_for(name, width, height, Colour())
-    if layout.family == "rgb":
+    fmt = format_for(name, width, height, Colour())
+    if fmt.family == "rgb":
         matrix = RGB
     elif matrix in (RGB, UNSPECIFIED, 3):
         matrix = BT2020 if tags[0] == BT2020 else BT709 if is_hd(width, height) else BT601
-    is_full = tagged_range == FULL or name.startswith("yuvj") or layout.family == "rgb"
-    is_full = is_full or (layout.family == "gray" and not tagged_range)
+    is_full = tagged_range == FULL or name.startswith("yuvj") or fmt.family == "rgb"
+    is_full = is_full or (fmt.family == "gray" and not tagged_range)
     primaries, transfer = (UNSPECIFIED if tag in (0, 3) else tag for tag in tags)
-    return replace(layout, colour=Colour(matrix, is_full, primaries, transfer)).sited(location)
+    return replace(fmt, colour=Colour(matrix, is_full, primaries, transfer)).sited(location)
 
 
 def planes_of(frame: av.VideoFrame) -> list[NDArray]:
@@ -79,10 +79,10 @@ def planes_of(frame: av.VideoFrame) -> list[NDArray]:
     return planes
 
 
-def new_frame(layout: PictureFormat) -> av.VideoFrame:
+def new_frame(fmt: PictureFormat) -> av.VideoFrame:
     """A tagged frame whose samples are not yet set."""
-    frame = av.VideoFrame(layout.width, layout.height, layout.pixel_format)
-    tag(frame, layout.colour)
+    frame = av.VideoFrame(fmt.width, fmt.height, fmt.pixel_format)
+    tag(frame, fmt.colour)
     return frame
 
 

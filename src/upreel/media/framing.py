@@ -21,7 +21,7 @@ Box = tuple[range, range]  # rows, columns
 
 @dataclass(frozen=True)
 class Viewing:
-    """What is done with a source's shape. `margins` are pixels of an upright picture of `size`, and scale with it."""
+    """How a source is cropped and fitted. `margins` are pixels of an upright picture of `size`, and scale with it."""
 
     fit: str = "inside"
     margins: Margins = (0, 0, 0, 0)
@@ -29,8 +29,8 @@ class Viewing:
     aspect: Fraction | None = None  # of the whole picture, where its own is wrong
 
     def pixel_aspect(self, picture: Picture) -> Fraction:
-        layout = picture.shown_format
-        return self.aspect * layout.height / layout.width if self.aspect else picture.shown_pixel_aspect
+        fmt = picture.shown_format
+        return self.aspect * fmt.height / fmt.width if self.aspect else picture.shown_pixel_aspect
 
     def kept(self, picture: Picture) -> Box:
         left, top, right, bottom = self.margins
@@ -51,7 +51,7 @@ class Viewing:
 class Framing:
     width: int
     height: int
-    multiple: Pair  # that sizes and places keep to, for the chroma's sake
+    multiple: Pair  # sizes and offsets are multiples of this, for chroma subsampling
     drops_alpha: bool = False
     viewing: Viewing = Viewing()
 
@@ -67,7 +67,7 @@ class Framing:
         return picture.shown_format.cropped(picture.shown_planes(), *self.kept(picture))
 
     def enlargement(self, picture: Picture) -> float:
-        """The mean of its two axes'."""
+        """The scale factor, averaged over the two axes."""
         return math.sqrt(math.prod(map(len, self.placement(picture))) / math.prod(map(len, self.kept(picture))))
 
     def placement(self, picture: Picture) -> Box:

@@ -1,4 +1,4 @@
-"""A decoded picture with its time, and the turn that shows it the right way up."""
+"""A decoded picture with its time, and the rotation that shows it upright."""
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -35,19 +35,17 @@ class Orientation(NamedTuple):
         a, b, _, c, d, *_ = np.frombuffer(bytes(matrix), np.int32).tolist()  # (x, y) is shown at (ax + cy, bx + dy)
         return cls(True, (b < 0, c < 0)) if abs(b) > abs(a) else cls(False, (d < 0, a < 0))
 
-    def of_format(self, layout: PictureFormat) -> PictureFormat:
+    def of_format(self, fmt: PictureFormat) -> PictureFormat:
         if self == (False, (False, False)):
-            return layout
+            return fmt
         if self.is_transposed:
-            turned = {"subsampling": layout.subsampling[::-1], "siting": layout.siting[::-1]}
-            layout = replace(layout, width=layout.height, height=layout.width, **turned)  # type: ignore[arg-type]
+            turned = {"subsampling": fmt.subsampling[::-1], "siting": fmt.siting[::-1]}
+            fmt = replace(fmt, width=fmt.height, height=fmt.width, **turned)  # type: ignore[arg-type]
         vertical, horizontal = (
             (side - 1) % step - first if is_flipped else first
-            for side, step, first, is_flipped in zip(
-                layout.plane_sizes[0], layout.subsampling, layout.siting, self.flips
-            )
+            for side, step, first, is_flipped in zip(fmt.plane_sizes[0], fmt.subsampling, fmt.siting, self.flips)
         )
-        return replace(layout, siting=(vertical, horizontal))
+        return replace(fmt, siting=(vertical, horizontal))
 
     def of_plane(self, plane: NDArray) -> NDArray:
         if self == Orientation():
@@ -72,7 +70,10 @@ class Picture:
 
     def __reduce__(self) -> tuple:
         """PyAV's frames cannot be pickled."""
-        return _rebuilt, (planes_of(self.frame), {name: value for name, value in vars(self).items() if name != "frame"})
+        return _unpickled, (
+            planes_of(self.frame),
+            {name: value for name, value in vars(self).items() if name != "frame"},
+        )
 
     @property
     def shown_format(self) -> PictureFormat:
@@ -86,19 +87,19 @@ class Picture:
         return [self.orientation.of_plane(plane) for plane in planes_of(self.frame)]
 
     def coarse_luma(self, rows: int, columns: int) -> NDArray[np.int16]:
-        """About so many samples of luma, or of green, in 8 bits."""
+        """Luma, or green, subsampled to about `rows` by `columns`, in 8 bits."""
         plane = planes_of(self.frame)[1 if self.format.family == "rgb" else 0]
         sparse = plane[:: max(1, len(plane) // rows), :: max(1, plane.shape[1] // columns)]
         return (sparse >> (self.format.depth - 8)).astype(np.int16)
 
     @property
     def is_opaque(self) -> bool:
-        # Conversions to a deeper format can leave opaque a little under the top.
+        # Converting to more bits can leave opaque alpha a little under its maximum.
         top = 255 << (self.format.depth - 8)
         return not self.format.has_alpha or planes_of(self.frame)[-1].min() >= top
 
 
-def _rebuilt(planes: list[NDArray], facts: dict) -> Picture:
+def _unpickled(planes: list[NDArray], facts: dict) -> Picture:
     frame = new_frame(facts["format"])
     for plane, values in zip(planes_of(frame), planes):
         plane[...] = values

@@ -1,4 +1,4 @@
-"""The parts of a video that precisions are judged on."""
+"""Picks the crops of a video on which reduced precisions are checked."""
 
 from collections.abc import Iterable
 
@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from upreel.media.picture import Picture
 from upreel.pipeline.gate import Crop
 
-CROP, MOST_CROPS = 96, 4
+CROP, MAX_CROPS = 96, 4
 
 
 def busiest(plane: NDArray, height: int, width: int) -> tuple[float, range, range]:
-    """The cell of a grid with the most detail: how much, and its rows and columns."""
+    """Find the most detailed cell of a grid. Returns its detail, its rows and its columns."""
     cells = plane[: len(plane) // height * height, : plane.shape[1] // width * width]
     detail = abs(np.diff(cells.reshape(-1, height, cells.shape[1] // width, width)[:, ::4].astype(np.int32))).sum(
         (1, 3)
@@ -22,10 +22,10 @@ def busiest(plane: NDArray, height: int, width: int) -> tuple[float, range, rang
 
 
 def crops_of(pictures: Iterable[Picture]) -> list[Crop]:
-    """The most detailed squares, where rounding does most harm, and one from a middle."""
+    """The most detailed squares, where rounding does most harm, and the centre of the first picture."""
     scored: list[tuple[float, Crop]] = []
     for picture in pictures:
-        layout, planes = picture.shown_format, picture.shown_planes()
+        fmt, planes = picture.shown_format, picture.shown_planes()
         sides = [min(CROP, side) for side in planes[0].shape]
         places = [busiest(planes[0], *sides)]
         if not scored:
@@ -34,6 +34,6 @@ def crops_of(pictures: Iterable[Picture]) -> list[Crop]:
             )
             places.append((np.inf, rows, columns))
         for score, rows, columns in places:
-            part, views = layout.cropped(planes, rows, columns)
+            part, views = fmt.cropped(planes, rows, columns)
             scored.append((score, (part, [view.copy() for view in views])))
-    return [crop for _, crop in sorted(scored, key=lambda each: -each[0])[:MOST_CROPS]]
+    return [crop for _, crop in sorted(scored, key=lambda each: -each[0])[:MAX_CROPS]]

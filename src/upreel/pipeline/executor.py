@@ -2,17 +2,19 @@
 
 from typing import NamedTuple
 
-from upreel.engines.backend import FRAMES_A_GPU, Backend
+from upreel.engines.backend import FRAMES_PER_GPU, Backend
 from upreel.engines.base import Engine
 from upreel.models.program import Program, Tile
 
-MOST_STREAMS = 4  # of a graph runtime, each of which holds a whole frame's activations
+MAX_STREAMS = 4  # of a graph runtime, each of which holds a whole frame's activations
 
 
 class Assembly(NamedTuple):
+    """An engine for one program, and the tiles that each frame is submitted to it in."""
+
     engine: Engine
     tiles: list[Tile]
-    frames_at_once: int  # that keep it busy
+    frames_at_once: int  # how many it takes to keep the engine busy
 
 
 class Executor:
@@ -23,15 +25,15 @@ class Executor:
 
     def __init__(self, backend: Backend, cores: int, *, is_streaming: bool) -> None:
         self.backend, self.cores, self.is_streaming = backend, cores, is_streaming
-        self.calls = FRAMES_A_GPU * len(backend.devices) if backend.is_on_gpu else cores
-        self.streams = min(cores, MOST_STREAMS) if is_streaming else 1
+        self.calls = FRAMES_PER_GPU * len(backend.devices) if backend.is_on_gpu else cores
+        self.streams = min(cores, MAX_STREAMS) if is_streaming else 1
 
     @property
     def is_ready(self) -> bool:
         return True
 
     def whole(self, program: Program) -> Engine:
-        """For the little that is done to each frame of a window before the model."""
+        """An engine that takes whole frames, for the light work on each frame of a window before the model."""
         return self.backend.build(program, self.cores)
 
     def assemble(self, program: Program) -> Assembly:

@@ -31,12 +31,12 @@ GREY_SPREAD = 6  # 8-bit levels between the extremes of a chroma plane
 
 @dataclass(frozen=True, eq=False)
 class Pending:
-    """A large frame that is being made. `picture` is its source, and has its time."""
+    """An output frame that is being computed. `picture` is its source, and has its time."""
 
     picture: Picture
     frame: av.VideoFrame
     work: Sequence[Future]
-    original: "Pending | None" = None  # of a repeat, which keeps their frame from being used again
+    original: "Pending | None" = None  # set if this repeats another; it keeps their shared frame from being recycled
     started: float = field(default_factory=time.monotonic)
 
     def collect(self) -> av.VideoFrame:
@@ -112,7 +112,7 @@ class FrameUpscaler:
             yield last[1]
 
     def start(self, window: Sequence[Picture], prepared: deque[tuple[Picture, list[NDArray]]]) -> Pending:
-        """`prepared` keeps what was done to the last few pictures, for the windows that share them."""
+        """Submit the middle picture of a window. `prepared` caches the front program's results for later windows."""
         picture = window[len(window) // 2]
         if not (self.target.has_alpha or self.framing.drops_alpha or picture.is_opaque):
             raise Refused("the source turns transparent part-way, which this output cannot hold: use --codec prores")
@@ -141,18 +141,16 @@ class FrameUpscaler:
             self._spare.append(frame)
 
 
-def _inside(
-    layout: PictureFormat, planes: list[NDArray], box: tuple[range, range]
-) -> tuple[PictureFormat, list[NDArray]]:
+def _inside(fmt: PictureFormat, planes: list[NDArray], box: tuple[range, range]) -> tuple[PictureFormat, list[NDArray]]:
     """The part of a frame that the picture goes in. Any bars around it are made black."""
     rows, columns = box
-    if (len(rows), len(columns)) != (layout.height, layout.width):
-        above, below = range(rows.start), range(rows.stop, layout.height)
-        left, right, across = range(columns.start), range(columns.stop, layout.width), range(layout.width)
+    if (len(rows), len(columns)) != (fmt.height, fmt.width):
+        above, below = range(rows.start), range(rows.stop, fmt.height)
+        left, right, across = range(columns.start), range(columns.stop, fmt.width), range(fmt.width)
         for bar in filter(all, [(above, across), (below, across), (rows, left), (rows, right)]):
-            for plane, value in zip(layout.cropped(planes, *bar)[1], [*black(layout), 0]):
-                plane[...] = value >> (16 - layout.depth)
-    return layout.cropped(planes, rows, columns)
+            for plane, value in zip(fmt.cropped(planes, *bar)[1], [*black(fmt), 0]):
+                plane[...] = value >> (16 - fmt.depth)
+    return fmt.cropped(planes, rows, columns)
 
 
 def _are_equal(one: Picture, other: Picture) -> bool:
@@ -164,10 +162,10 @@ def _are_equal(one: Picture, other: Picture) -> bool:
     return np.array_equal(pairs[0][0][::32], pairs[0][1][::32]) and all(np.array_equal(*pair) for pair in pairs)
 
 
-def _is_grey(layout: PictureFormat, planes: Sequence[NDArray]) -> bool:
+def _is_grey(fmt: PictureFormat, planes: Sequence[NDArray]) -> bool:
     """Whether a picture has one hue or none, like black-and-white or tinted film."""
-    if layout.family == "rgb":
+    if fmt.family == "rgb":
         chroma = [plane.astype(np.int32) - planes[1] for plane in planes[:3:2]]
     else:
-        chroma = list(planes[1 : layout.colours])
-    return all(np.ptp(plane) <= GREY_SPREAD << (layout.depth - 8) for plane in chroma)
+        chroma = list(planes[1 : fmt.colours])
+    return all(np.ptp(plane) <= GREY_SPREAD << (fmt.depth - 8) for plane in chroma)

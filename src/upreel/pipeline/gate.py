@@ -18,14 +18,14 @@ from upreel.pipeline.chain import FilterChain
 from upreel.pipeline.filters.colour import ColourLock
 from upreel.pipeline.filters.resample import Blend
 
-LEAST_DECIBELS = 55
-MOST_DECIBELS = 100  # about what 16-bit samples can show
+MIN_DECIBELS = 55
+MAX_DECIBELS = 100  # about what 16-bit samples can show
 
 Crop = tuple[PictureFormat, list[NDArray]]
 
 
 def passes(decibels: float | None) -> bool:
-    return decibels is None or decibels >= LEAST_DECIBELS
+    return decibels is None or decibels >= MIN_DECIBELS
 
 
 class Gate:
@@ -34,18 +34,18 @@ class Gate:
     def __init__(self, chain: FilterChain, crops: Sequence[Crop]) -> None:
         self.chain, self.crops = chain.without(Blend, ColourLock), crops
         pixels = hashlib.sha256(b"".join(plane.tobytes() for _, planes in crops for plane in planes)).hexdigest()
-        self.key = self.chain.program_key, [layout for layout, _ in crops], pixels
+        self.key = self.chain.program_key, [fmt for fmt, _ in crops], pixels
 
-    def work(self, backend: Backend, layout: PictureFormat) -> tuple[Program, list[list[NDArray]]]:
+    def work(self, backend: Backend, fmt: PictureFormat) -> tuple[Program, list[list[NDArray]]]:
         """A program that gives 16-bit RGB, and its inputs for the crops of one format."""
         scale = self.chain.network.model.facts.scale**self.chain.network.passes
-        target = PictureFormat(layout.width * scale, layout.height * scale, "rgb", 16, Colour(RGB, True))
-        front, main = self.chain.programs(layout, target, fused=backend.fuses)
+        target = PictureFormat(fmt.width * scale, fmt.height * scale, "rgb", 16, Colour(RGB, True))
+        front, main = self.chain.programs(fmt, target, fused=backend.fuses)
         prepare: Callable[..., list[NDArray]] = backend.build(front) if front else lambda *_: []
-        return main, [prepare(*planes) * self.chain.window + planes for each, planes in self.crops if each == layout]
+        return main, [prepare(*planes) * self.chain.window + planes for each, planes in self.crops if each == fmt]
 
     def _exact(self, backend: Backend) -> Backend:
-        """What a backend is held to. Where that is another engine, a fault in this one's kernels shows too."""
+        """The reference for a backend. If that is another engine, a fault in this one's kernels shows too."""
         precision = "fp32" if self.chain.float_models else "int8"
         return Backend(backend.descriptor.checked_against or backend.engine, precision, backend.devices[:1])
 
@@ -56,13 +56,13 @@ class Gate:
 
         def measure() -> Steps:
             program, samples = self.work(exact, self.crops[0][0])
-            return calibrate(program, samples[:1] + samples[2:], exact.build, 10 ** (-LEAST_DECIBELS / 10))
+            return calibrate(program, samples[:1] + samples[2:], exact.build, 10 ** (-MIN_DECIBELS / 10))
 
         exact = self._exact(backend)
         return replace(backend, steps=disk_cached("calibration", self.key, measure))
 
     def fidelity(self, backend: Backend) -> float | None:
-        """PSNR on the worst crop, or None for a backend that is the standard itself.
+        """PSNR on the worst crop, or None for a backend that is the reference itself.
 
         An int8 network is given 0 dB unless its bytes are exactly right, and so is a precision that overflows.
         """
@@ -72,15 +72,15 @@ class Gate:
 
     def _measured(self, backend: Backend) -> float | None:
         worst = 0.0
-        for layout in dict.fromkeys(layout for layout, _ in self.crops):
-            program, samples = self.work(backend, layout)
+        for fmt in dict.fromkeys(fmt for fmt, _ in self.crops):
+            program, samples = self.work(backend, fmt)
             exact = self._exact(backend).build(program)
             engines = [replace(backend, devices=(device,)).build(program) for device in backend.devices]
             for sample in samples:
                 wanted = np.stack(exact(*sample)) / 65535
                 try:
                     results = [np.stack(engine(*sample)) / 65535 for engine in engines]
-                except NotFinite:  # the model is sound, as the exact engine has just run it
+                except NotFinite:  # the precision is at fault, since the exact engine has just run the model
                     return 0
                 worst = max(worst, *(np.mean((result - wanted) ** 2) for result in results))
         if not self.chain.float_models:
@@ -89,11 +89,11 @@ class Gate:
 
 
 def _decibels(error: float) -> float:
-    return round(float(-10 * np.log10(max(error, 10 ** (-MOST_DECIBELS / 10)))), 1)
+    return round(float(-10 * np.log10(max(error, 10 ** (-MAX_DECIBELS / 10)))), 1)
 
 
 def blending_decibels(chain: FilterChain, backend: Backend, crop: Crop) -> float:
-    """How far a crop that is run in four blended parts is from the same crop run whole."""
+    """The PSNR of a crop that is run in four blended parts, against the same crop run whole."""
     multiple, results = max(model.facts.multiple for model in chain.float_models), []
     rows, columns = (-(-side * 5 // 8 // multiple) * multiple for side in crop[1][0].shape)
     for at_most in (None, (rows, columns)):

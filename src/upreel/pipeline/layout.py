@@ -28,7 +28,7 @@ class Hardware:
         return sum(min(node.cores // cores, node.gpus if on_gpu else node.cores) for node in self.nodes)
 
     def most_cores(self, *, on_gpu: bool) -> int:
-        """What one process can have, and still leave every node and GPU usable."""
+        """The most cores that each process can have while every node and GPU can still run one."""
         shares = [node.cores // (node.gpus if on_gpu else 1) for node in self.nodes if node.gpus or not on_gpu]
         return max(min(shares, default=1), 1)
 
@@ -42,7 +42,7 @@ class Layout:
     stages: int = 1
     lanes: int = 1
     cores: int = 1  # of each process
-    is_frugal: bool = False  # one frame at a time, to save memory
+    saves_memory: bool = False  # by working on one frame at a time
 
     @property
     def members(self) -> int:

@@ -8,8 +8,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Self
 
-LOOK_SECONDS = 0.1
-PATIENCE_SECONDS = 2  # a stage that is stuck reading a pipe cannot be interrupted, and is left behind
+POLL_SECONDS = 0.1
+JOIN_TIMEOUT_SECONDS = 2  # a stage that is stuck reading a pipe cannot be interrupted, and is left behind
 
 
 class Stopwatch:
@@ -57,7 +57,7 @@ class Prefetcher[Item]:
 
     def __exit__(self, *_: object) -> None:
         self._end()
-        self._thread.join(PATIENCE_SECONDS)
+        self._thread.join(JOIN_TIMEOUT_SECONDS)
 
     @property
     def has_ended(self) -> bool:
@@ -86,7 +86,7 @@ class Prefetcher[Item]:
     def __iter__(self) -> Iterator[Item]:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._ready or self._is_over, self._is_stopped and LOOK_SECONDS)
+                self._changed.wait_for(lambda: self._ready or self._is_over, self._is_stopped and POLL_SECONDS)
                 if (self._is_over and not self._ready) or (self._is_stopped and self._is_stopped()):
                     break
                 if not self._ready:

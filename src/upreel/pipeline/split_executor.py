@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from upreel.engines.backend import FRAMES_A_GPU, Backend
+from upreel.engines.backend import FRAMES_PER_GPU, Backend
 from upreel.engines.base import Engine
 from upreel.engines.combined import Spread, Staged
 from upreel.engines.timing import link_speed
@@ -14,16 +14,16 @@ from upreel.pipeline.stages import best_split, crossing_bytes
 
 def local_executor(backend: Backend, layout: Layout, *, is_streaming: bool) -> Executor:
     if (layout.tiles, layout.stages) == ((1, 1), 1):
-        return Executor(backend, layout.cores, is_streaming=is_streaming and not layout.is_frugal)
+        return Executor(backend, layout.cores, is_streaming=is_streaming and not layout.saves_memory)
     return SplitExecutor(backend, layout)
 
 
 class SplitExecutor(Executor):
-    """GPUs are taken in runs of `stages`, and each tile goes to a run that is free. A CPU's cores are all alike."""
+    """Groups GPUs into lanes of `stages` devices, and gives each tile to a free lane. A CPU is one lane."""
 
     def __init__(self, backend: Backend, layout: Layout) -> None:
         # Each stream of a graph runtime would hold a tile's activations, and tiles are asked for to save those.
-        is_streaming = not layout.is_frugal and (backend.fuses or backend.is_on_gpu or layout.stages > 1)
+        is_streaming = not layout.saves_memory and (backend.fuses or backend.is_on_gpu or layout.stages > 1)
         super().__init__(backend, layout.cores, is_streaming=is_streaming)
         self.layout = layout
         if not (backend.fuses or backend.is_on_gpu):  # a graph runtime shares one run among the cores by itself
@@ -35,7 +35,7 @@ class SplitExecutor(Executor):
             self._lane(program, [devices[(first + stage) % len(devices)] for stage in range(stages)])
             for first in range(0, max(len(devices) - stages + 1, 1), stages)
         ]
-        engine = lanes[0] if len(lanes) == 1 else Spread(lanes, FRAMES_A_GPU * stages)
+        engine = lanes[0] if len(lanes) == 1 else Spread(lanes, FRAMES_PER_GPU * stages)
         return Assembly(engine, tiles, -(-self.calls // len(tiles)))
 
     def _lane(self, program: Program, devices: list[str]) -> Engine:
@@ -46,4 +46,4 @@ class SplitExecutor(Executor):
         transfers = [count / speed for count in crossing_bytes(program, self.backend)]
         split = best_split(program.cuts, [each.layer_seconds(program) for each in backends], transfers)
         engines = [each.build(stage, self.cores, self.streams) for each, stage in zip(backends, split.stages(program))]
-        return Staged(program, engines, self.backend.block_of, keeps_links=not self.layout.is_frugal)
+        return Staged(program, engines, self.backend.block_of, keeps_links=not self.layout.saves_memory)

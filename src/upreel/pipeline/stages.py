@@ -28,7 +28,7 @@ def tensor_bytes(layer: Layer, backend: Backend) -> int:
 
 
 def crossing_bytes(program: Program, backend: Backend) -> list[int]:
-    """For each of the program's cuts, what a frame sends across it, skips included."""
+    """For each place where a program can be cut, the bytes that cross it for a frame, with skip connections."""
     return [sum(tensor_bytes(each, backend) for each in program.crossing(cut)) for cut in program.cuts]
 
 

@@ -18,14 +18,14 @@ from upreel.pipeline.executor import Executor
 from upreel.pipeline.frame_upscaler import FrameUpscaler, Pending
 
 
-def noise_picture(layout: PictureFormat) -> Picture:
-    frame, rng = new_frame(layout), np.random.default_rng(0)
+def noise_picture(fmt: PictureFormat) -> Picture:
+    frame, rng = new_frame(fmt), np.random.default_rng(0)
     for plane in planes_of(frame):
-        plane[...] = rng.integers(100, 128, plane.shape, plane.dtype) << (layout.depth - 8)
-    return Picture(frame, layout)
+        plane[...] = rng.integers(100, 128, plane.shape, plane.dtype) << (fmt.depth - 8)
+    return Picture(frame, fmt)
 
 
-def frames_a_second(
+def frames_per_second(
     chain: FilterChain, backend: Backend, formats: tuple[PictureFormat, PictureFormat], threads: int, seconds: float
 ) -> float:
     """From YUV planes to YUV planes, once the kernels are compiled. `formats` are the source's and the target's."""
@@ -38,7 +38,7 @@ def frames_a_second(
         stream, started = upscaler.stream(pictures, reuse=False), deque[Pending]()
 
         def collect() -> None:
-            with suppress(NotFinite):  # some sound models overflow on noise
+            with suppress(NotFinite):  # some good models overflow on noise
                 started.popleft().collect()
 
         def run(seconds: float) -> float:

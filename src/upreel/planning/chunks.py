@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from upreel.errors import Refused
 from upreel.media.read.source import FileSource
 
-USUAL_CHUNK_SECONDS, LEAST_CHUNK_SECONDS = 10, 1
-CLUSTER_CHUNKS = 16  # that even a short title is cut into, so that a cluster can share it
+USUAL_CHUNK_SECONDS, MIN_CHUNK_SECONDS = 10, 1
+CLUSTER_CHUNKS = 16  # a short video is cut into about so many, so that a cluster can share it
 
 
 class Chunk(NamedTuple):
@@ -23,7 +23,7 @@ class Chunk(NamedTuple):
 
 
 def frames_between(source: FileSource, start: float, stop: float) -> NDArray:
-    """Their times, in ticks."""
+    """The times of the source's frames in a half-open range, in ticks. Refuses an empty range."""
     times = source.timeline.times[:-1]
     if not len(kept := times[(times >= start) & (times < stop)]):
         length = source.timeline.times[-1] / source.clock - source.origin
@@ -35,9 +35,9 @@ def usual_chunk_seconds(title_seconds: float, workers: int | None, *, is_cluster
     """Only options decide the chunks, and never the hardware, so that a job resumes on any."""
     share = title_seconds / (workers or 1)
     if workers and workers > 1:
-        return max(share / math.ceil(share / USUAL_CHUNK_SECONDS), LEAST_CHUNK_SECONDS)
+        return max(share / math.ceil(share / USUAL_CHUNK_SECONDS), MIN_CHUNK_SECONDS)
     if is_cluster:
-        return min(max(share / CLUSTER_CHUNKS, 2 * LEAST_CHUNK_SECONDS), USUAL_CHUNK_SECONDS)
+        return min(max(share / CLUSTER_CHUNKS, 2 * MIN_CHUNK_SECONDS), USUAL_CHUNK_SECONDS)
     return USUAL_CHUNK_SECONDS
 
 

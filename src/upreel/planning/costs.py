@@ -17,12 +17,12 @@ from upreel.media.write.encoding import Encoder, Encoding
 from upreel.pipeline.executor import Executor
 from upreel.pipeline.filters.constant_rate import ConstantRate
 from upreel.pipeline.frame_upscaler import FrameUpscaler
-from upreel.pipeline.throughput import frames_a_second
+from upreel.pipeline.throughput import frames_per_second
 from upreel.planning.machines import Machines
 from upreel.planning.plan import Plan
 from upreel.planning.prediction import Costs, Work
 
-TRIAL_FRAMES, HASTY_FRAMES = 32, 4  # a quarter as many are encoded too, and the difference gives a frame's cost
+TRIAL_FRAMES, QUICK_FRAMES = 32, 4  # a quarter as many are encoded too, and the difference gives a frame's cost
 CHEAP_MULTIPLY_ADDS = 50 * 10**9  # a heavier model is left out of the frames that the encoder is tried on
 GPU_SECONDS = 0.5
 
@@ -33,10 +33,10 @@ def work_of(plan: Plan) -> Work:
     return Work(plan.program, plan.backend, frames, chunks, plan.has_one_encoder)
 
 
-def measure_costs(plan: Plan, source: Source, machines: Machines, *, is_hasty: bool = False) -> Costs:
+def measure_costs(plan: Plan, source: Source, machines: Machines, *, is_quick: bool = False) -> Costs:
     """Decoding is timed here, and the rest on a worker. Both are cached."""
 
-    count = HASTY_FRAMES if is_hasty else TRIAL_FRAMES
+    count = QUICK_FRAMES if is_quick else TRIAL_FRAMES
 
     def measure() -> dict:
         decode, pictures = _decoded(plan, source, count)
@@ -68,7 +68,7 @@ def _on_a_worker(plan: Plan, pictures: Sequence[Picture], count: int) -> Costs:
     backend, program = replace(plan.backend, devices=plan.backend.devices[:1]), plan.program
     layers = backend.layer_seconds(program)
     if backend.is_on_gpu:
-        upscale = 1 / frames_a_second(plan.chain, backend, plan.formats, 1, GPU_SECONDS)
+        upscale = 1 / frames_per_second(plan.chain, backend, plan.formats, 1, GPU_SECONDS)
     elif backend.descriptor.streams_rows and not plan.chain.needs_whole_frame:
         band = sample_band(program)
         upscale = run_seconds(backend.build(program), band) * band.rows / work_of(plan).overlap((band.rows, 1))

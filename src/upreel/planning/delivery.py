@@ -22,7 +22,7 @@ from upreel.media.tracks.mapping import TrackMapping, map_tracks
 from upreel.media.tracks.subtitles import Canvas
 from upreel.media.tracks.track_source import TrackSource
 from upreel.media.write import codecs
-from upreel.media.write.codecs import CODECS, STILL_CODECS, Needs
+from upreel.media.write.codecs import CODECS, STILL_CODECS, OutputNeeds
 from upreel.media.write.encoding import Encoder, Encoding, encoder_options, for_live
 from upreel.media.write.hdr import StaticHdr
 from upreel.media.write.muxing import Mux
@@ -149,7 +149,7 @@ def plan_delivery(
 
 
 def _picture(
-    first: Picture, needs: Needs, suffix: str | None, options: OutputOptions
+    first: Picture, needs: OutputNeeds, suffix: str | None, options: OutputOptions
 ) -> tuple[str, str, Framing, PictureFormat]:
     """The codec, FFmpeg's pixel format, the framing and the format of the output's picture."""
     framing = framing_for(first, options.box, options.scale, (1, 1), options.viewing)
@@ -169,7 +169,7 @@ def _picture(
     return codec, pixel_format, framing, target
 
 
-def _needs(source: Source, tracks: TrackSource | None, hdr: StaticHdr, options: OutputOptions) -> Needs:
+def _needs(source: Source, tracks: TrackSource | None, hdr: StaticHdr, options: OutputOptions) -> OutputNeeds:
     first, wanted = source.first, source.first.format
     if options.colorspace:
         colour = in_colorspace(wanted, options.colorspace)
@@ -179,7 +179,7 @@ def _needs(source: Source, tracks: TrackSource | None, hdr: StaticHdr, options: 
         wanted = replace(wanted, colour=replace(wanted.colour, is_full_range=False))
     formats = filter(None, [(source.codec, source.container_format), tracks.formats if tracks else None])
     samples = [first, *(run[-1] for run in source.sample_runs() if run)] if first.format.has_alpha else []
-    return Needs(
+    return OutputNeeds(
         wanted,
         next(filter(None, starmap(codecs.master_codec, formats)), None),
         has_alpha=not all(picture.is_opaque for picture in samples),

@@ -16,12 +16,12 @@ from upreel.planning.costs import measure_costs, work_of
 from upreel.planning.machines import Machines
 from upreel.planning.plan import Plan
 from upreel.planning.prediction import LayoutConstraints, check_fits, fastest, layouts, predict
-from upreel.settings import MOST_WORKERS
+from upreel.settings import MAX_WORKERS
 
 PROGRAM_BYTES = 200e6  # Python and the libraries
 RUNTIME_BYTES = 150e6  # of a graph runtime itself
 HEADROOM = 1.3  # of a stream's workers over real time
-MOST_DEALT = 64  # workers that one stream asks a cluster to grow by
+MAX_LIVE_WORKERS = 64  # workers that one stream asks a cluster to grow by
 USABLE_MEMORY = 0.8
 SOURCE_FRAMES = 24  # in the decoder and the queues
 
@@ -30,9 +30,9 @@ log = logging.getLogger(__name__)
 
 def candidates_for(plan: Plan, constraints: LayoutConstraints, hardware: Hardware, chunks: int) -> list[Layout]:
     may_split = not plan.chain.needs_whole_frame
-    most = chunks if plan.frames else MOST_WORKERS
+    most = chunks if plan.frames else MAX_WORKERS
     if plan.has_one_encoder:
-        most = min(plan.frames or MOST_WORKERS, MOST_WORKERS) if hardware.is_cluster else 1
+        most = min(plan.frames or MAX_WORKERS, MAX_WORKERS) if hardware.is_cluster else 1
     tiles = constraints.tiles if may_split else None
     allowed = replace(constraints, tiles=tiles, most_workers=most, may_split=may_split)
     return layouts(allowed, hardware, on_gpu=plan.backend.is_on_gpu)
@@ -40,7 +40,7 @@ def candidates_for(plan: Plan, constraints: LayoutConstraints, hardware: Hardwar
 
 def fits_whole_frames(plan: Plan, constraints: LayoutConstraints) -> bool:
     room = _memory_limit(plan, constraints) - frame_bytes(plan, plan.layout)
-    return not memory.needs_a_graph_runtime(plan.chain, plan.backend, plan.formats, room)
+    return not memory.needs_graph_runtime(plan.chain, plan.backend, plan.formats, room)
 
 
 def _memory_limit(plan: Plan, constraints: LayoutConstraints) -> float:
@@ -62,7 +62,7 @@ def with_layout(plan: Plan, source: Source, constraints: LayoutConstraints, mach
     layout, head = options[0], 0.0
     if plan.source.is_live:
         layout = _for_real_time(plan, source, constraints, machines, options)
-    elif not plan.is_brief and (len(options) > 1 or (plan.hardware.is_cluster and layout.stages > 1)):
+    elif not plan.is_short and (len(options) > 1 or (plan.hardware.is_cluster and layout.stages > 1)):
         work, costs = work_of(plan), measure_costs(plan, source, machines)
         options = [each for each in options if each.stages < len(work.program.cuts)]
         predictions = [predict(work, costs, plan.hardware, each) for each in options]
@@ -75,13 +75,13 @@ def with_layout(plan: Plan, source: Source, constraints: LayoutConstraints, mach
     plan = replace(plan, layout=layout, codec_seconds=head)
     if layout.tiles != (rows, columns) and constraints.tiles:
         plan = _with_note(plan, "this model sees the whole frame, so tiles would change the picture, and it runs whole")
-    return _within(plan, source, limit, machines) if constraints.memory_bytes or not plan.backend.fuses else plan
+    return _fit_memory(plan, source, limit, machines) if constraints.memory_bytes or not plan.backend.fuses else plan
 
 
 def _for_real_time(
     plan: Plan, source: Source, constraints: LayoutConstraints, machines: Machines, options: list[Layout]
 ) -> Layout:
-    """A stream gains nothing from speed beyond its own, so it takes the least of a cluster that gives that."""
+    """The smallest layout that keeps up with a live stream, since more speed is of no use to it."""
     if constraints.workers or not plan.hardware.is_cluster:
         return options[0]
     work, costs, layout = work_of(plan), measure_costs(plan, source, machines), replace(options[0], workers=1)
@@ -90,7 +90,7 @@ def _for_real_time(
         layout = replace(layout, cores=min(layout.cores, cores))
     needed = ceil(HEADROOM * plan.rate / predict(work, costs, plan.hardware, layout).limits["upscale"])
     room = plan.hardware.places(layout.cores, on_gpu=plan.backend.is_on_gpu) // layout.members
-    most = room if constraints.cluster_wait is None else MOST_DEALT
+    most = room if constraints.cluster_wait is None else MAX_LIVE_WORKERS
     if allowance := machines.allowance():
         most = min(most, allowance // replace(plan, layout=layout).devices(1))
     return replace(layout, workers=min(needed, max(most, 1)))
@@ -104,7 +104,7 @@ def frame_bytes(plan: Plan, layout: Layout) -> float:
     held = frames_held(encoding.codec, encoding.options.get("preset"), plan.frames)
     workers = 1 if plan.hardware.is_cluster else layout.workers
     frames = plan.frames or inf
-    made = min(3 if layout.is_frugal else layout.cores + 2, frames)
+    made = min(3 if layout.saves_memory else layout.cores + 2, frames)
     return (
         PROGRAM_BYTES
         + (0 if plan.backend.fuses else RUNTIME_BYTES)
@@ -117,13 +117,14 @@ def _with_note(plan: Plan, note: str) -> Plan:
     return replace(plan, notes=(*plan.notes, note))
 
 
-def _within(plan: Plan, source: Source, limit: float, machines: Machines) -> Plan:
+def _fit_memory(plan: Plan, source: Source, limit: float, machines: Machines) -> Plan:
+    """Change the layout until one process is predicted to stay within `limit` bytes."""
     layout = plan.layout
     if plan.backend.fuses and plan.chain.needs_whole_frame:  # which was found to fit
         return plan
     if frame_bytes(plan, layout) > limit * 3 / 4:  # one frame at a time, with a tile for each core
         is_split = layout.tiles == (1, 1) and plan.backend.fuses
-        layout = replace(layout, is_frugal=True, tiles=(max(layout.cores, 2), 1) if is_split else layout.tiles)
+        layout = replace(layout, saves_memory=True, tiles=(max(layout.cores, 2), 1) if is_split else layout.tiles)
     frames = frame_bytes(plan, layout)
     layout, chain = memory.fitted(layout, plan.chain, plan.backend, plan.formats, max(limit - frames, limit / 4))
     if layout != plan.layout:
@@ -132,7 +133,7 @@ def _within(plan: Plan, source: Source, limit: float, machines: Machines) -> Pla
     if frames > limit:
         plan = _with_note(
             plan,
-            f"decoding and encoding at this size take about {frames / 1e6:,.0f} MB, which tiles cannot lessen;"
+            f"decoding and encoding at this size take about {frames / 1e6:,.0f} MB, which tiles cannot reduce;"
             " --codec prores or Y4M takes least",
         )
     if not (at_most := chain.network.at_most):

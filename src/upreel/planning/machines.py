@@ -11,13 +11,13 @@ from upreel.pipeline.executor import Executor
 from upreel.pipeline.layout import Hardware, Layout, Node
 from upreel.pipeline.split_executor import local_executor
 
-PATIENCE_SECONDS = 120  # without any worker, on a cluster that was not said to need longer
+NO_WORKER_TIMEOUT_SECONDS = 120  # how long a job waits with no worker, unless --cluster-wait is longer
 
 
 class Machines:
-    """This machine. `upreel.cluster` has the other kind."""
+    """Runs work on this machine. `upreel.cluster.machines.Cluster` overrides it to run work on Ray."""
 
-    allowance: Callable[[], int | None] = staticmethod(lambda: None)  # of a cluster's devices, where jobs share them
+    allowance: Callable[[], int | None] = staticmethod(lambda: None)  # a limit on devices, if jobs share a cluster
 
     def hardware(self, backend: Backend) -> Hardware:
         gpus = len(backend.devices) if backend.is_on_gpu else 0

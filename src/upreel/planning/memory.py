@@ -10,19 +10,19 @@ from upreel.media.formats import PictureFormat
 from upreel.models.layers import Graph
 from upreel.models.program import WHOLE, Program, Tile, read_region
 from upreel.pipeline.chain import FilterChain
-from upreel.pipeline.executor import MOST_STREAMS
+from upreel.pipeline.executor import MAX_STREAMS
 from upreel.pipeline.layout import Layout
 from upreel.pipeline.stages import tensor_bytes
 
 RING_ROWS = 12  # that the native engine keeps of a tensor, generously
 RUNTIME_BYTES = 8  # for each live value of a graph: a float, and as much again in copies and freed buffers
-LEAST_SIDE = 64  # of a tile, in source pixels
+MIN_SIDE = 64  # of a tile, in source pixels
 
 Formats = tuple[PictureFormat, PictureFormat]
 
 
 def activation_bytes(program: Program, chain: FilterChain, backend: Backend, tile: Tile) -> float:
-    """What one call holds while it makes one tile."""
+    """The memory that one call takes while it computes one tile."""
     regions = program.regions(tile, backend.block_of)
     if backend.descriptor.streams_rows:
         row = (len(span) * depth_of(each) * dtype_of(each, "fp32").itemsize for each, (_, span) in regions.items())
@@ -35,7 +35,7 @@ def activation_bytes(program: Program, chain: FilterChain, backend: Backend, til
 
 
 def _link_bytes(program: Program, backend: Backend) -> int:
-    """Of the whole tensors between a program's phases, where those of one form take turns."""
+    """The memory of the whole-frame tensors between a program's phases. Those of one shape share buffers."""
     most: Counter[tuple] = Counter()
     for phase in program.phases:
         live = {*program.crossing(program.layers.index(phase.layers[0])), *phase.outputs}
@@ -44,19 +44,19 @@ def _link_bytes(program: Program, backend: Backend) -> int:
 
 
 def held_bytes(program: Program, chain: FilterChain, backend: Backend, layout: Layout) -> float:
-    """What all the calls on one device hold together."""
+    """The memory that all concurrent calls on one device take."""
     if backend.fuses and chain.needs_whole_frame:
         rings = sum(activation_bytes(phase, chain, backend, WHOLE) for phase in program.phases)
         return _link_bytes(program, backend) + layout.cores * rings
     rows, columns = layout.tiles
-    is_alone = layout.is_frugal or (layout.tiles != (1, 1) and layout.stages == 1)
-    calls = layout.cores if backend.fuses else 1 if is_alone else min(layout.cores, MOST_STREAMS)
+    is_alone = layout.saves_memory or (layout.tiles != (1, 1) and layout.stages == 1)
+    calls = layout.cores if backend.fuses else 1 if is_alone else min(layout.cores, MAX_STREAMS)
     largest = activation_bytes(program, chain, backend, Tile(rows // 2, rows, columns // 2, columns))
     return largest * (1 if backend.is_on_gpu else calls)
 
 
-def needs_a_graph_runtime(chain: FilterChain, backend: Backend, formats: Formats, limit: float) -> bool:
-    """Only those can run a model that sees the whole frame on parts of one that does not fit."""
+def needs_graph_runtime(chain: FilterChain, backend: Backend, formats: Formats, limit: float) -> bool:
+    """Whether a whole-frame model does not fit in `limit` bytes. Only a graph runtime can run it in parts."""
     if not (backend.fuses and chain.needs_whole_frame):
         return False
     program = chain.programs(*formats, fused=True).main
@@ -72,9 +72,9 @@ def fitted(
     while (needed := held_bytes(program, chain, backend, layout)) > limit:
         rows, columns = layout.tiles
         height, width = chain.network.at_most or (source.height // rows, source.width // columns)
-        if not layout.is_frugal:
-            layout = replace(layout, is_frugal=True)
-        elif max(height, width) < 2 * LEAST_SIDE:
+        if not layout.saves_memory:
+            layout = replace(layout, saves_memory=True)
+        elif max(height, width) < 2 * MIN_SIDE:
             raise Refused(f"even the smallest tiles need about {needed / 1e6:,.0f} MB: raise --max-memory")
         elif chain.needs_whole_frame:
             height, width = (height * 3 // 4, width) if height > width else (height, width * 3 // 4)
@@ -82,6 +82,6 @@ def fitted(
             chain = chain.in_parts((height + -height % multiple, width + -width % multiple))
             program = chain.programs(*formats, fused=False).main
         else:
-            by_rows = height > width and (not backend.descriptor.streams_rows or width < 2 * LEAST_SIDE)
+            by_rows = height > width and (not backend.descriptor.streams_rows or width < 2 * MIN_SIDE)
             layout = replace(layout, tiles=(rows + 1, columns) if by_rows else (rows, columns + 1))
     return layout, chain

@@ -25,7 +25,7 @@ from upreel.planning.chunks import Chunk
 from upreel.planning.delivery import Delivery
 
 PICTURE_VERSION = 1  # raise it when a release makes a different picture from the same description
-BRIEF_PIXELS, BRIEF_MULTIPLY_ADDS = 4 * 10**8, 4 * 10**11
+SHORT_PIXELS, SHORT_MULTIPLY_ADDS = 4 * 10**8, 4 * 10**11
 RUN_BYTES = 256 << 20  # of a pipe's frames in one chunk
 
 
@@ -79,10 +79,10 @@ class Plan:
         return frames * target.width * target.height, frames * each
 
     @property
-    def is_brief(self) -> bool:
-        """Whether it is over before measuring its costs would pay."""
+    def is_short(self) -> bool:
+        """Whether the job is too short for measuring its costs to be worth the time."""
         pixels, multiply_adds = self.arithmetic
-        return pixels < BRIEF_PIXELS and multiply_adds < BRIEF_MULTIPLY_ADDS
+        return pixels < SHORT_PIXELS and multiply_adds < SHORT_MULTIPLY_ADDS
 
     @property
     def has_one_encoder(self) -> bool:
@@ -107,7 +107,7 @@ class Plan:
     @property
     def other_bytes(self) -> float:
         """The size of the other tracks, for each frame."""
-        return self.source.other_bytes_a_second / float(self.rate)
+        return self.source.other_bytes_per_second / float(self.rate)
 
     @property
     def estimated_bytes(self) -> float:
@@ -115,7 +115,9 @@ class Plan:
         encoding = self.delivery.encoding
         pixels = encoding.format.width * encoding.format.height
         bits = int(encoding.options["b"]) / encoding.rate if encoding.options.get("b", "").isdigit() else None
-        return float((bits or pixels * CODECS[encoding.codec].bits_a_pixel) / 8 + self.other_bytes) * (self.frames or 0)
+        return float((bits or pixels * CODECS[encoding.codec].bits_per_pixel) / 8 + self.other_bytes) * (
+            self.frames or 0
+        )
 
     def describe(self) -> dict[str, Any]:
         """What saved chunks depend on, as JSON holds it."""

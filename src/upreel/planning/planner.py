@@ -100,7 +100,7 @@ class Planner:
         notes += [*chain.notes, *delivery.notes]
         if settings.crop == "auto":
             notes.append("--crop auto took {}:{}:{}:{} (left, top, right, bottom)".format(*options.viewing.margins))
-        if settings.audio_from and source.info.other_bytes_a_second:
+        if settings.audio_from and source.info.other_bytes_per_second:
             notes.append("the source's own tracks give way to those of --audio-from")
         if delivery.mux and (tracks := delivery.mux.source):
             accept(tracks.location.name, tracks.losses, salvage=settings.salvage)
@@ -141,7 +141,7 @@ class Planner:
 
     def _output_options(self, source: Source) -> OutputOptions:
         settings = self.settings
-        quality = {"crf": settings.crf, "bitrate": settings.bits_a_second, "preset": settings.preset}
+        quality = {"crf": settings.crf, "bitrate": settings.bits_per_second, "preset": settings.preset}
         return OutputOptions(
             box=settings.box,
             scale=settings.scale,

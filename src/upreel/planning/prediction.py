@@ -11,8 +11,8 @@ from upreel.models.program import WHOLE, Program, Tile
 from upreel.pipeline.layout import Hardware, Layout
 from upreel.pipeline.stages import best_split, crossing_bytes
 
-CORES_A_WORKER = 4  # the fewest that are worth an encoder of their own on one machine
-SERIAL_SHARE = 0.04  # of an encoder's work, which more cores do not hasten; assumed, as only two were measured
+CORES_PER_WORKER = 4  # on one machine, each further encoder needs so many cores to pay
+SERIAL_SHARE = 0.04  # of an encoder's work, which more cores do not speed up; assumed, as only two were measured
 SPLITS = (1, 2, 4, 8)
 WORTHWHILE = 1.03  # how much faster a layout must be to displace a simpler one
 # Measured by `python -m benchmarks planner scale`; see docs/figures.md.
@@ -31,7 +31,7 @@ class Costs:
     encode: float
     chunk: float  # for each chunk, to start its encoder
     output_bytes: float
-    layers: list[float]  # the upscale's shares
+    layers: list[float]  # each layer's time, in proportion
     link: float  # bytes a second between two devices
 
 
@@ -41,14 +41,14 @@ class Work:
     backend: Backend
     frames: int
     chunks: int
-    has_one_encoder: bool = False  # frames are dealt out and put back in order, as for Y4M or a live stream
+    has_one_encoder: bool = False  # workers get single frames, which are put back in order, as for Y4M or a live stream
 
     @cached_property
     def crossings(self) -> list[int]:
         return crossing_bytes(self.program, self.backend)
 
     def overlap(self, tiles: tuple[int, int]) -> float:
-        """How much is computed in tiles, for each unit in one piece."""
+        """The work for a frame in tiles, as a multiple of the work for a whole frame."""
 
         def cost(tile: Tile) -> float:
             regions = self.program.regions(tile, self.backend.block_of)
@@ -145,7 +145,7 @@ def layouts(constraints: LayoutConstraints, hardware: Hardware, *, on_gpu: bool)
         return list(dict.fromkeys(_on_a_cluster(constraints, hardware, on_gpu)))
     cores = hardware.nodes[0].cores
     counts = (
-        [constraints.workers] if constraints.workers else range(1, max(cores // CORES_A_WORKER, hardware.gpus, 1) + 1)
+        [constraints.workers] if constraints.workers else range(1, max(cores // CORES_PER_WORKER, hardware.gpus, 1) + 1)
     )
     counts = list(dict.fromkeys(min(count, constraints.most_workers) for count in counts))
     return [Layout(count, constraints.tiles or (1, 1), constraints.stages or 1, cores=cores) for count in counts]
@@ -160,7 +160,7 @@ def _on_a_cluster(constraints: LayoutConstraints, hardware: Hardware, on_gpu: bo
             if is_free and lanes * stages > devices:
                 continue
             wanted = lanes * stages * min(constraints.workers or 1, constraints.most_workers)
-            sizes = [most] if on_gpu else [min(most, CORES_A_WORKER), *range(most, 0, -1)]
+            sizes = [most] if on_gpu else [min(most, CORES_PER_WORKER), *range(most, 0, -1)]
             sizes = [size for size in sizes if hardware.places(size, on_gpu=on_gpu) >= wanted] or [
                 most if on_gpu else 1
             ]

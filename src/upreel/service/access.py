@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from upreel.files import atomic_write
 
-MOST_BYTES = 1 << 16
+MAX_BYTES = 1 << 16
 PUBLIC_PATHS = ("/healthz", "/", "/docs", "/openapi.json")  # with /static, these hold nothing about any job
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'; form-action 'none'",
@@ -52,8 +52,8 @@ class AccessMiddleware:
             return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
         if "transfer-encoding" in headers:
             return JSONResponse({"detail": "a request must state its Content-Length"}, 411)
-        if int(headers.get("content-length", 0)) > MOST_BYTES:
-            return JSONResponse({"detail": f"a request may have {MOST_BYTES} bytes at most"}, 413)
+        if int(headers.get("content-length", 0)) > MAX_BYTES:
+            return JSONResponse({"detail": f"a request may have {MAX_BYTES} bytes at most"}, 413)
         return None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

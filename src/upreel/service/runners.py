@@ -14,7 +14,7 @@ from upreel.service.messages import RunnerCommand, RunnerEvent
 from upreel.service.runner_process import run_commands
 from upreel.service.watchdog import Heartbeat, Watchdog
 
-MOST_COMMANDS = 500  # after which a runner is replaced, in case a library leaks
+MAX_COMMANDS = 500  # after which a runner is replaced, in case a library leaks
 IDLE_NICENESS = 19
 EXIT_SECONDS = 5
 
@@ -39,7 +39,7 @@ class Runner:
         self.deadline: float | None = None  # of a stream that has been asked to end
         self.watchdog, self.began = Watchdog(self.process.pid, self._heartbeat), time.monotonic()
         self.commands_run += 1
-        self.is_reusable &= self.commands_run < MOST_COMMANDS and command.job.kind == "job"
+        self.is_reusable &= self.commands_run < MAX_COMMANDS and command.job.kind == "job"
         with suppress(OSError):  # if it has died, `receive` reports that
             self.pipe.send(command)
 

@@ -21,7 +21,7 @@ from upreel.service.store import Conflict, Kind, State, Store
 
 TICK_SECONDS, SAVE_USAGE_SECONDS = 1, 5
 STREAM_STOP_SECONDS = 10  # for a stream to send what it holds
-MOST_STALLS = 3  # after which a job fails
+MAX_STALLS = 3  # after which a job fails
 HEALTHY_STREAM_SECONDS = 3600  # a stream that has run this long starts its count of stalls again
 
 
@@ -178,11 +178,11 @@ class Scheduler:
         self._stalls[id] += 1
         reason = f"it made no progress for {limit:g} s, with no use of the CPU and no I/O"
         logging.getLogger("upreel").warning("%s %s was ended: %s", runner.job.kind, id, reason)
-        if self._stalls[id] < MOST_STALLS:
+        if self._stalls[id] < MAX_STALLS:
             self._stop(runner, "queued")
         else:
             advice = "check its storage and its addresses, or raise the service's --stall-seconds"
-            self._stop(runner, "failed", error=f"{reason}, and has now stalled {MOST_STALLS} times: {advice}")
+            self._stop(runner, "failed", error=f"{reason}, and has now stalled {MAX_STALLS} times: {advice}")
 
     def _release(self, runner: Runner, state: State, **changes: Any) -> None:
         self._meter_usage()

@@ -1,4 +1,4 @@
-"""What a job would take, on the hardware here or on hardware that is only described."""
+"""`upreel plan`: predicts a job's speed and scaling, on this hardware or on hardware that the user describes."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,7 +7,7 @@ from upreel.errors import Refused
 from upreel.media.read.source import Source
 from upreel.pipeline.layout import Hardware, Node
 from upreel.planning import memory
-from upreel.planning.chunks import LEAST_CHUNK_SECONDS
+from upreel.planning.chunks import MIN_CHUNK_SECONDS
 from upreel.planning.costs import measure_costs, work_of
 from upreel.planning.gpu_specs import GPUS, HOST_LINK, layer_seconds_on
 from upreel.planning.layouts import candidates_for, frame_bytes
@@ -16,8 +16,8 @@ from upreel.planning.plan import Plan
 from upreel.planning.planner import Planner
 from upreel.planning.prediction import Costs, LayoutConstraints, Prediction, Work, fastest, predict
 
-MOST_DEVICES = 1024
-CORES_A_GPU = 16
+MAX_DEVICES = 1024
+CORES_PER_GPU = 16
 GOOD_EFFICIENCY = 0.8
 
 
@@ -67,7 +67,9 @@ class _Adviser:
         own = max(plan.hardware.nodes, default=Node(1, 0, 0))
         own_gpus = own.gpus if plan.backend.is_on_gpu else 0
         gpus = described.gpus or (1 if described.has_gpu else own_gpus)
-        self.node = Node(described.cores or (CORES_A_GPU * gpus if described.has_gpu else own.cores), gpus, own.memory)
+        self.node = Node(
+            described.cores or (CORES_PER_GPU * gpus if described.has_gpu else own.cores), gpus, own.memory
+        )
         self.is_described = bool(described.nodes or described.cores or described.has_gpu)
         if described.has_gpu and (described.gpu or described.gpu_fps or not plan.backend.is_on_gpu):
             self._with_gpu(described)
@@ -95,14 +97,14 @@ class _Adviser:
         cores = self.node.cores // each
         sizes = [min(each, count - first) for first in range(0, count, each)]
         hardware = Hardware(tuple(Node(cores * size, size if self.node.gpus else 0, 0) for size in sizes), True)
-        most = int(self.work.frames / self.plan.deinterlace.rate / LEAST_CHUNK_SECONDS)
+        most = int(self.work.frames / self.plan.deinterlace.rate / MIN_CHUNK_SECONDS)
         chunks = max(min(-(-self.work.chunks // count) * count, most), self.work.chunks)
         constraints = replace(self.constraints, workers=None)
         return fastest(self.options(hardware, replace(self.work, chunks=chunks), self.between_nodes, constraints))
 
     def scaling(self) -> list[dict[str, Any]]:
         rows, alone = [], self.on_devices(1)
-        for count in (2**power for power in range(MOST_DEVICES.bit_length())):
+        for count in (2**power for power in range(MAX_DEVICES.bit_length())):
             best = self.on_devices(count)
             efficiency, steady = alone.seconds / best.seconds / count, best.fps / alone.fps / count
             cap = (

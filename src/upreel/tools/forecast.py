@@ -17,9 +17,9 @@ from upreel.planning.planner import Planner
 from upreel.planning.prediction import predict
 from upreel.settings import Settings
 
-FRAMES_A_TRIAL = 600  # of the whole batch, for each kind of file that is tried, so that trials cost little
-LEAST_BITS_A_SECOND = 1000  # a header that implies less has a wrong duration
-SECONDS_A_FILE = 0.15
+FRAMES_PER_TRIAL = 600  # of the whole batch, for each kind of file that is tried, so that trials cost little
+MIN_BITS_PER_SECOND = 1000  # a header that implies less has a wrong duration
+SECONDS_PER_FILE = 0.15
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def _from_header(text: str, settings: Settings) -> tuple[tuple, float]:
     with locate(text, settings.sequence_rate).open() as container:
         stream = picture_stream(container, text)
         seconds, rate = (container.duration or 0) / 1e6, stream.guessed_rate or 25
-        seconds = seconds if (container.size or 0) * 8 > LEAST_BITS_A_SECOND * seconds else 0
+        seconds = seconds if (container.size or 0) * 8 > MIN_BITS_PER_SECOND * seconds else 0
         seconds = min(seconds - float(settings.start_seconds), float(settings.duration_seconds or seconds))
         context = stream.codec_context
         return (context.name, context.width, context.height, context.pix_fmt), max(seconds * float(rate), 1)
@@ -51,14 +51,17 @@ def forecast(jobs: Sequence[tuple[str, Path]], planner: Planner) -> Forecast | N
                 kinds[kind][text] = frames
     groups = sorted(kinds.values(), key=lambda files: -sum(files.values()))
     total = sum(sum(files.values()) for files in groups)
-    tried, seconds, size, trials = 0.0, 0.0, 0.0, 1 + int(total // FRAMES_A_TRIAL)
+    tried, seconds, size, trials = 0.0, 0.0, 0.0, 1 + int(total // FRAMES_PER_TRIAL)
     for files in groups:
         text = sorted(files, key=files.__getitem__)[len(files) // 2]
         if not trials:
             break
         with suppress(UpreelError), translate_errors(), planner.open(text) as source:
             plan = planner.plan(source)
-            work, costs = work_of(plan), measure_costs(plan, source, planner.machines, is_hasty=total < FRAMES_A_TRIAL)
+            work, costs = (
+                work_of(plan),
+                measure_costs(plan, source, planner.machines, is_quick=total < FRAMES_PER_TRIAL),
+            )
             frames = sum(files.values()) * float(plan.deinterlace.rate / source.rate)
             seconds += frames / predict(work, costs, plan.hardware, plan.layout).fps
             size += frames * (costs.output_bytes + plan.other_bytes)
@@ -69,7 +72,7 @@ def forecast(jobs: Sequence[tuple[str, Path]], planner: Planner) -> Forecast | N
     folder = next(each for each in place.absolute().parents if each.exists()) if is_local(place) else None
     return Forecast(
         count,
-        round(seconds * total / tried + count * SECONDS_A_FILE, 1),
+        round(seconds * total / tried + count * SECONDS_PER_FILE, 1),
         round(size * total / tried / 1e6, 1),
         round(shutil.disk_usage(folder).free / 1e6) if folder else None,
     )

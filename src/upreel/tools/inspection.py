@@ -54,12 +54,12 @@ def inspect_model(reference: str) -> dict[str, Any]:
 
 def inspect_video(text: str, settings: Settings) -> dict[str, Any]:
     with open_source(text, settings.sequence_rate, settings.work_dir) as source:
-        layout, colour = source.first.shown_format, source.first.format.colour
+        fmt, colour = source.first.shown_format, source.first.format.colour
         facts: dict[str, Any] = {
             "name": source.name,
             "codec": source.codec,
-            "width": layout.width,
-            "height": layout.height,
+            "width": fmt.width,
+            "height": fmt.height,
             "pixel_aspect": str(source.first.shown_pixel_aspect),
             "pixel_format": source.first.format.pixel_format,
             "colour": asdict(colour) | {"is_hdr": colour.is_hdr},

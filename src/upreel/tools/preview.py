@@ -37,7 +37,7 @@ from upreel.tools.advice import Estimate, estimate
 PANEL = 640, 480  # output pixels shown of each version
 CONTEXT = 24  # source pixels around a crop that are upscaled with it and not shown
 SCENES = 3
-MOST_SECONDS = 30
+MAX_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ def write_preview(
     text: str, settings: Settings, models: Sequence[FilePath], output: Path | None, seconds: float
 ) -> Preview:
     """Write crops, and unless `seconds` is 0, a clip. With no `models`, it shows the one that the settings name."""
-    if not 0 <= seconds <= MOST_SECONDS:
-        raise Refused(f"--seconds {seconds} must be from 0 to {MOST_SECONDS}")
+    if not 0 <= seconds <= MAX_SECONDS:
+        raise Refused(f"--seconds {seconds} must be from 0 to {MAX_SECONDS}")
     name = f"{Path(text).stem}_preview.png"
     picture = output / name if output and output.is_dir() else output or Path(name)
     if picture.suffix.lower() != ".png":
@@ -84,15 +84,15 @@ def _pictures(source: FileSource, plan: Plan, start: int, count: int) -> list[Pi
 
 def _panels(plans: Sequence[Plan], pictures: Sequence[Picture], span: range) -> list[list[NDArray]]:
     """For Lanczos and each plan, labelled RGB panels of the pictures in `span`, around the busiest place."""
-    layout, whole = pictures[0].shown_format, plans[0].delivery.framing
+    fmt, whole = pictures[0].shown_format, plans[0].delivery.framing
     ratios = [len(after) / len(before) for before, after in zip(whole.kept(pictures[0]), whole.placement(pictures[0]))]
-    shown = [min(side, round(panel / ratio)) for side, panel, ratio in zip(layout.plane_sizes[0], PANEL[::-1], ratios)]
+    shown = [min(side, round(panel / ratio)) for side, panel, ratio in zip(fmt.plane_sizes[0], PANEL[::-1], ratios)]
     _, *middle = busiest(pictures[span.start].shown_planes()[0], *shown)
     rows, columns = (
         range(max(each.start - CONTEXT, 0) // 4 * 4, min(each.stop + CONTEXT, side))
-        for each, side in zip(middle, layout.plane_sizes[0])
+        for each, side in zip(middle, fmt.plane_sizes[0])
     )
-    crops = [_cropped(each, rows, columns, index) for index, each in enumerate(pictures) if each.shown_format == layout]
+    crops = [_cropped(each, rows, columns, index) for index, each in enumerate(pictures) if each.shown_format == fmt]
     height, width = (round(len(each) * ratio) for each, ratio in zip((rows, columns), ratios))
     top, left = (
         round((inner.start - outer.start) * ratio) for inner, outer, ratio in zip(middle, (rows, columns), ratios)
@@ -116,8 +116,8 @@ def _panels(plans: Sequence[Plan], pictures: Sequence[Picture], span: range) -> 
 
 
 def _cropped(picture: Picture, rows: range, columns: range, time: int) -> Picture:
-    layout, views = picture.shown_format.cropped(picture.shown_planes(), rows, columns)
-    whole = replace(layout, subsampling=layout.subsampling if layout.subsampling != (4, 1) else (1, 1))
+    fmt, views = picture.shown_format.cropped(picture.shown_planes(), rows, columns)
+    whole = replace(fmt, subsampling=fmt.subsampling if fmt.subsampling != (4, 1) else (1, 1))
     frame = new_frame(whole)
     for plane, view in zip(planes_of(frame), views):
         plane[...] = view.repeat(4, 0)[: len(plane)] if view.shape != plane.shape else view

@@ -19,7 +19,7 @@ from upreel.media.formats import Colour, PictureFormat
 from upreel.models.model import Model
 from upreel.models.quantised import to_onnx
 from upreel.pipeline.chain import build_chain
-from upreel.pipeline.throughput import frames_a_second
+from upreel.pipeline.throughput import frames_per_second
 from upreel.training.fit import fit, new_network
 from upreel.training.front import Point, draw
 from upreel.training.pairs import make_pairs
@@ -94,7 +94,7 @@ class Search:
             PictureFormat(width * by, height * by, "yuv", 8, Colour(), (2, 2)).sited("left") for by in (1, recipe.scale)
         )
         backend = candidates([model], "auto", "auto", self.device)[0][0]
-        return frames_a_second(build_chain(model), backend, (source, target), usable_cores(), TIMING_SECONDS)
+        return frames_per_second(build_chain(model), backend, (source, target), usable_cores(), TIMING_SECONDS)
 
     def _deepest(self, recipe: Recipe) -> tuple[Recipe, float]:
         """The recipe at the greatest depth that reaches the target speed, or else at depth 0, and its fps."""

@@ -21,7 +21,7 @@ from upreel.models.layers import Layer
 from upreel.models.program import Program, Region, read_region
 
 PLANE_BLOCK = 512
-MOST_LANES = 64
+MAX_LANES = 64
 LONGEST_CHAIN = 8
 
 
@@ -39,7 +39,7 @@ def _flattened(formula: Formula) -> tuple[int, ...]:
 
 
 def _lanes(outputs: int) -> int:
-    return min(max(triton.next_power_of_2(outputs), 16), MOST_LANES)
+    return min(max(triton.next_power_of_2(outputs), 16), MAX_LANES)
 
 
 def _chunk(run: int, dtype: np.dtype) -> int:
@@ -103,7 +103,7 @@ class TritonEngine(TorchEngine):
         return launches
 
     def _can_chain(self, layer: Layer) -> bool:
-        is_inner = isinstance(layer, layers.IntegerConv) and not layer.is_residual and layer.channels <= MOST_LANES
+        is_inner = isinstance(layer, layers.IntegerConv) and not layer.is_residual and layer.channels <= MAX_LANES
         shape = layer.channels, layer.channels, 3, 3
         is_inner = is_inner and isinstance(layer.inputs[0], layers.IntegerConv)
         return bool(self.tuning.chained_rows) and is_inner and layer.parameters.weights.shape == shape  # type: ignore[attr-defined]
@@ -160,7 +160,7 @@ class TritonEngine(TorchEngine):
         order = np.stack([each.order for each in readers])  # type: ignore[attr-defined]
         order = order[:, None] if isinstance(first, layers.ShuffleToPlane) else order  # [reader, channel, y, x]
         reader, channel, y, x = np.indices(order.shape)
-        places = np.full(depth_of(local) + MOST_LANES, -1)
+        places = np.full(depth_of(local) + MAX_LANES, -1)
         places[order] = ((reader * len(rows) + y) * len(columns) + x) * depth_of(first) + channel
         steps = first.scale * len(columns) * depth_of(first), first.scale * depth_of(first)
         flag = self.flag_of(first) if isinstance(first, layers.ShuffleToPlane) else None

@@ -1,4 +1,4 @@
-"""What the graph runtimes share: they run a `Graph` layer, and hand on its channels."""
+"""The base class of the graph runtimes, which run one `Graph` layer."""
 
 import threading
 from abc import abstractmethod
@@ -15,7 +15,7 @@ from upreel.engines.finite import add_nan_probes
 from upreel.models.layers import Graph
 from upreel.models.program import WHOLE, Area, Program, Region, read_region
 
-# Gives the picture and then the NaN probes. They need last only until the calling thread's next call.
+# Returns the picture and then the NaN probes. They are valid until the same thread's next call.
 Network = Callable[[NDArray[np.float32]], Sequence[NDArray[np.float32]]]
 
 
@@ -31,7 +31,7 @@ class GraphEngine(BlockingEngine):
     def compiled(self, model: bytes) -> Network: ...
 
     def _new_network(self, is_sized: bool) -> Network:
-        """A size that is filled in lets a runtime plan ahead. Tiles differ in size, and share one that is left free."""
+        """A fixed input size lets a runtime optimise more. Tiles differ in size, so they share a dynamic one."""
         model = onnx.ModelProto()
         model.CopyFrom(self.graph.model)
         shape: Sequence[int | str] = self.graph.input_shape if is_sized else (*self.graph.input_shape[:-2], "y", "x")

@@ -20,8 +20,8 @@ from upreel.engines.native.steps import step_of, storage_of
 from upreel.models.layers import Layer, ShuffleToPlane, Unpack
 from upreel.models.program import WHOLE, Area, Program, Tile, grid
 
-MOST_OVERLAP = 1.015  # work in bands against work in one piece, when there are other frames to give a thread
-LEAST_BAND = 32  # rows
+MAX_OVERLAP = 1.015  # the extra work that bands may cost, if threads could take whole frames instead
+MIN_BAND = 32  # rows
 SPARE_BYTES = 32 << 20
 
 
@@ -29,7 +29,7 @@ class _Workspace(NamedTuple):
     calls: NDArray  # the runner's list
     tables: list[NDArray]  # the records of each task
     flags: list[tuple[str, NDArray]]  # for each plane of a model's output: its name, and the calls' `not_finite` fields
-    held: list[NDArray]  # what the records point into
+    held: list[NDArray]  # keeps alive the buffers that the records point into
 
     @property
     def nbytes(self) -> int:
@@ -64,7 +64,7 @@ class NativeEngine(BlockingEngine):
         return Schedule(self.program, self.steps, storages, tile)
 
     def layer_seconds(self, tile: Area) -> dict[Layer, float]:
-        """Each kernel's own calls, on whatever its rows hold, so that no time is spent on copies in or out."""
+        """Time each layer's kernel alone, on whatever its buffers hold, so that no copies are timed."""
         tasks, workspace, seconds = self.schedule(tile).tasks, self._new_workspace(tile), {}
         for task, table in zip(tasks, workspace.tables):
             if task.reads and not task.is_export:
@@ -78,8 +78,8 @@ class NativeEngine(BlockingEngine):
             regions = self.program.regions(tile, lambda layer: self.steps[layer].block)
             return sum((layer.multiply_adds / layer.size[0]) * len(rows) for layer, (rows, _) in regions.items())
 
-        bands = max(1, min(threads, max(layer.size[0] for layer in self.program.outputs) // LEAST_BAND))
-        while not at_any_cost and bands > 1 and sum(map(cost, grid(bands, 1))) > MOST_OVERLAP * cost(WHOLE):
+        bands = max(1, min(threads, max(layer.size[0] for layer in self.program.outputs) // MIN_BAND))
+        while not at_any_cost and bands > 1 and sum(map(cost, grid(bands, 1))) > MAX_OVERLAP * cost(WHOLE):
             bands //= 2
         return grid(bands, 1)
 
@@ -121,7 +121,7 @@ class NativeEngine(BlockingEngine):
             self._keep(tile, workspace)
 
     def _keep(self, tile: Area, workspace: _Workspace) -> None:
-        """One for every tile would undo what tiles save, so beyond one for each thread, only small ones are kept."""
+        """Cache a workspace. Beyond one for each thread, only small ones are kept, or tiles would save no memory."""
         count = sum(map(len, self._idle.values())) + 1
         if count <= self._most_calls or (count - self._most_calls) * workspace.nbytes <= SPARE_BYTES:
             self._idle[tile].append(workspace)

@@ -141,7 +141,7 @@ def integer_conv_step(layer: layers.IntegerConv, isa: Isa) -> Step:
             starts = -255 * pair_sums(np.minimum(weights, 0)) - 32768
             floors = starts.astype(np.int16).reshape(-1, at_once, starts.shape[1] // 2, 2).swapaxes(1, 2)
             bias = bias - starts.sum(1)
-        elif isa.dot == "sdot":  # its activations are stored less 128
+        elif isa.dot == "sdot":  # its activations are stored minus 128
             bias = bias + 128 * weights.sum((1, 2, 3))
     else:
         lanes = np.pad(weights.reshape(outputs, -1), ((0, 0), (0, weights[0].size % 2))).astype(np.int16)

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from upreel.engines.native.emitter import I64, POINTER, Emitter, Index, Type, Value, scalar, vector
 from upreel.engines.native.isa import Isa
-from upreel.engines.native.machine_code import Compiled, kept
+from upreel.engines.native.machine_code import Compiled, cached_code
 
 SLACK = 128  # pixels that a kernel may read or write past the columns it is asked for
 ALIGNMENT = 64
-MOST_LOADED = 128  # pointers to rows that are read once, at a kernel's start
+MAX_LOADED = 128  # pointers to rows that are read once, at a kernel's start
 
 
 class Storage(NamedTuple):
@@ -83,7 +83,7 @@ class Call:
         tensors, position = [], len(HEADER) + signature.constants
         for storage, count in signature.tensors:
             table = e.at(record, 8 * position + 8)
-            loaded = [e.read(POINTER, table, 8 * row) for row in range(min(count, MOST_LOADED))]
+            loaded = [e.read(POINTER, table, 8 * row) for row in range(min(count, MAX_LOADED))]
             tensors.append(Rows(e, storage, count, table, e.read(I64, record, 8 * position), loaded))
             position += 1 + count
         self.output, self.inputs = tensors[0], tensors[1:]
@@ -138,8 +138,8 @@ def runner_module(isa: Isa, name: str = "entry") -> ir.Module:
 
 
 def compiled(isa: Isa, kernel: Kernel, signature: Signature) -> Compiled:
-    return kept((kernel, signature), isa, lambda: kernel_module(isa, kernel, signature))
+    return cached_code((kernel, signature), isa, lambda: kernel_module(isa, kernel, signature))
 
 
 def compiled_runner(isa: Isa) -> Compiled:
-    return kept("runner", isa, lambda: runner_module(isa))
+    return cached_code("runner", isa, lambda: runner_module(isa))

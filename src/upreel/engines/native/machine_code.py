@@ -1,4 +1,4 @@
-"""Compiles modules, and keeps their machine code for this process and for later ones."""
+"""Compiles modules, and caches their machine code in memory and on disk."""
 
 import ctypes
 import hashlib
@@ -47,8 +47,8 @@ class Compiled:
         self.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.address)
 
 
-def kept(key: object, isa: Isa, module: Callable[[], ir.Module]) -> Compiled:
-    """Callers keep only the address. Under `functools.cache`, the code of a thread that lost a race would be freed."""
+def cached_code(key: object, isa: Isa, module: Callable[[], ir.Module]) -> Compiled:
+    """Compile once for each key. Callers hold only addresses, and `functools.cache` may free code after a race."""
     with _LOCK:
         if (isa, key) not in _KEPT:
             _KEPT[isa, key] = _from_disk_or_new(key, isa, module)
@@ -68,7 +68,7 @@ def _from_disk_or_new(key: object, isa: Isa, module: Callable[[], ir.Module]) ->
 
 @cache
 def _compiler_digest() -> str:
-    """Of all that decides a kernel's code, apart from its own fields."""
+    """A hash of everything that decides a kernel's code, apart from its own fields."""
     sources = sorted(path for file in (__file__, models.__file__) for path in Path(file).parent.glob("*.py"))
     compiler = f"{llvmlite.__version__} {llvm.get_process_triple()}".encode()
     return hashlib.sha256(compiler + b"".join(map(Path.read_bytes, sources))).hexdigest()

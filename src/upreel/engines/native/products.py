@@ -1,4 +1,4 @@
-"""The small matrix product at the heart of both float convolutions."""
+"""The small matrix product that both float convolutions use."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

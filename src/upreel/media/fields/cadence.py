@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from upreel.media.picture import Picture
 
-LEAST_MOTION, SURE_MOTION = 3, 10  # 8-bit levels of change that count as motion, in clean and in noisy pictures
-LEAST_COMBING = 0.015  # as a share of that change
-LEAST_MOVING_SHARE = 0.002
+MIN_MOTION, SURE_MOTION = 3, 10  # 8-bit levels of change that count as motion, in clean and in noisy pictures
+MIN_COMBING = 0.015  # as a share of that change
+MIN_MOVING_SHARE = 0.002
 SWITCH_COST = 2.5  # in contradicted pairs; so one odd pair, such as a cut, changes nothing
 UNUSUAL_COST = 0.01  # a frame; settles still stretches in favour of the title's usual kind
 
@@ -78,8 +78,8 @@ def compared(earlier: Picture, later: Picture) -> Pair:
 def _evidence(old: NDArray, new: NDArray, change: NDArray) -> Evidence:
     top_change, bottom_change = change[2:-2:2], change[1:-3:2]
     noise = float(np.median(change[::5, ::3]))
-    moving = np.maximum(top_change, bottom_change) > min(LEAST_MOTION + 3 * noise, SURE_MOTION)
-    if moving.sum() < max(LEAST_MOVING_SHARE * moving.size, 24):
+    moving = np.maximum(top_change, bottom_change) > min(MIN_MOTION + 3 * noise, SURE_MOTION)
+    if moving.sum() < max(MIN_MOVING_SHARE * moving.size, 24):
         return Evidence.NONE
     top, bottom = float((top_change * moving).sum()), float((bottom_change * moving).sum())
     if min(top, bottom) < max(top, bottom) / 4:
@@ -91,7 +91,7 @@ def _evidence(old: NDArray, new: NDArray, change: NDArray) -> Evidence:
     is_top_first = top_first < bottom_first
     if near > 2 * own:  # which slow video can show too, but it combs much more across three fields than across one
         return Evidence.BETWEEN_FRAMES if near > 5 * own or near - own > 0.6 * (far - own) else Evidence.NONE
-    if min(owns) < LEAST_COMBING * (top + bottom):
+    if min(owns) < MIN_COMBING * (top + bottom):
         return Evidence.NONE
     if min(owns) > 2 * near:
         return Evidence.WITHIN_FRAMES_TOP_FIRST if is_top_first else Evidence.WITHIN_FRAMES_BOTTOM_FIRST
@@ -103,7 +103,7 @@ def _evidence(old: NDArray, new: NDArray, change: NDArray) -> Evidence:
 
 
 def _costs(is_top_first: bool) -> dict[Kind, dict[Evidence, float]]:
-    """How much some evidence, between a frame and the one before, counts against each kind. Any other counts as 1."""
+    """The cost of each kind of frame, given the evidence between it and the one before. Unlisted costs are 1."""
     step = 1 if is_top_first else -1
     video, other = (Evidence.EVERY_FIELD_TOP_FIRST, Evidence.EVERY_FIELD_BOTTOM_FIRST)[::step]
     within, _ = (Evidence.WITHIN_FRAMES_TOP_FIRST, Evidence.WITHIN_FRAMES_BOTTOM_FIRST)[::step]
@@ -123,7 +123,7 @@ def _costs(is_top_first: bool) -> dict[Kind, dict[Evidence, float]]:
 def likeliest(
     pairs: Sequence[Pair], allowed: Sequence[Kind], usual: Sequence[Kind], is_top_first: bool
 ) -> tuple[float, list[Kind]]:
-    """The kind of each frame that best explains the pairs that each makes with the one before, and at what cost.
+    """The sequence of frame kinds that best explains the evidence (a Viterbi search), and its cost.
 
     Kinds switch at edits. So the pair at a switch counts for nothing, and the more it changes, the likelier it is one.
     """
@@ -143,9 +143,9 @@ def likeliest(
 
 
 def is_linked(before: Kind | None, kind: Kind | None, pair: Pair) -> bool:
-    """Whether a picture that the frame before began goes on in this one. An edit can part them and keep the cadence."""
+    """Whether this frame continues a film picture from the frame before. An edit can split one within a cadence."""
     cuts = [Evidence.BETWEEN_FRAMES, Evidence.EVERY_FIELD]
-    if kind is not Kind.FILM_DD:  # whose repeated field noise can hide
+    if kind is not Kind.FILM_DD:  # noise can hide that kind's repeated field
         cuts += [Evidence.EVERY_FIELD_TOP_FIRST, Evidence.EVERY_FIELD_BOTTOM_FIRST]
     return before is not None and NEXT[before] is kind and pair.evidence not in cuts
 

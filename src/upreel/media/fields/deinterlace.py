@@ -22,12 +22,12 @@ from upreel.media.read.source import Source
 
 BLOCK, LOOK_BEHIND, LOOK_AHEAD = 8, 16, 12  # frames
 MARGIN = BLOCK + LOOK_BEHIND + 2
-LEAST_PROOF = 5  # frames that must show fields before a source that is not flagged is touched
+MIN_PROOF = 5  # frames that must show fields before a source that is not flagged is touched
 PROOF_SHARE = 0.6  # and their share of the frames that move, as fine moving detail can look combed
-LEAST_CHANGE = 0.15  # mean 8-bit levels; a still picture's coding noise changes less, and proves nothing
+MIN_CHANGE = 0.15  # mean 8-bit levels; a still picture's coding noise changes less, and proves nothing
 FIELD_CODECS = ("mpeg2video", "dvvideo")  # any stretch of these may be interlaced, whatever the samples show
 FIELD_RATES = (24.9, 30.1)
-MOST_LINES = 1088
+MAX_LINES = 1088
 NTSC = Fraction(30000, 1001)
 
 Mode = Literal["auto", "off", "video", "film"]
@@ -58,7 +58,7 @@ class DeinterlacePlan:
         return Kind.FILM_AA in self.allowed
 
     def is_at_film_rate(self, picture: Picture, clock: int) -> bool:
-        """Whether flags in the stream have already given a frame the time of one of film."""
+        """Whether soft pulldown flags have already given a frame the duration of a film frame."""
         return abs(picture.duration * self.frame_rate / clock - 1.25) < 0.04
 
     @property
@@ -73,7 +73,7 @@ def plan_deinterlacing(source: Source, mode: Mode, order: str) -> DeinterlacePla
     first = source.first
     is_flagged = first.frame.interlaced_frame
     is_top_first = source.traits.is_top_field_first if order == "auto" else order == "top"
-    could_have_fields = first.format.height <= MOST_LINES and FIELD_RATES[0] < source.rate < FIELD_RATES[1]
+    could_have_fields = first.format.height <= MAX_LINES and FIELD_RATES[0] < source.rate < FIELD_RATES[1]
     if mode == "off" or (mode == "auto" and not (is_flagged or could_have_fields or source.codec in FIELD_CODECS)):
         return DeinterlacePlan("progressive", (), is_top_first, source.rate)
     seen, packets_a_frame = [], 1
@@ -89,7 +89,7 @@ def plan_deinterlacing(source: Source, mode: Mode, order: str) -> DeinterlacePla
     if order != "auto":
         allowed = tuple(kind for kind in allowed if kind is not Kind.VIDEO_OTHER_ORDER)
     if not is_flagged and mode == "auto":
-        seen = [[pair if pair.change > LEAST_CHANGE else Pair() for pair in pairs] for pairs in seen]
+        seen = [[pair if pair.change > MIN_CHANGE else Pair() for pair in pairs] for pairs in seen]
     counts, seen_order = survey(seen, allowed, is_top_first)
     is_top_first = seen_order if order == "auto" else is_top_first
     if mode != "auto":
@@ -101,8 +101,8 @@ def plan_deinterlacing(source: Source, mode: Mode, order: str) -> DeinterlacePla
     }
     moving = sum(pair.evidence is not Evidence.NONE for pairs in seen for pair in pairs)
     with_fields = counts.total() - counts[Kind.PROGRESSIVE]
-    is_proven = could_have_fields and with_fields >= max(LEAST_PROOF, PROOF_SHARE * moving)
-    has_video = counts[Kind.VIDEO] >= LEAST_PROOF
+    is_proven = could_have_fields and with_fields >= max(MIN_PROOF, PROOF_SHARE * moving)
+    has_video = counts[Kind.VIDEO] >= MIN_PROOF
     if is_soft_film:
         return DeinterlacePlan("film", allowed, is_top_first, frame_rate, True, has_video)
     if not (is_flagged or is_proven):
@@ -219,7 +219,7 @@ class _Restorer:
             )
 
     def _carried(self, neighbours: Neighbours, verdict: _Verdict, index: int) -> dict:
-        """Captions and damage go with a frame's first picture. A frame that gives none hands them to the one before."""
+        """Captions and damage go with a frame's first picture. A dropped frame's go to the picture before it."""
         _, picture, following = neighbours
         owners = [picture] * (index == 0)
         if following and verdict.kind is Kind.FILM_CD and verdict.continues and not index:

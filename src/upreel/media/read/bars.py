@@ -12,18 +12,18 @@ SAMPLES = 48
 BLACK = 12  # 8-bit levels above black that a bar's noise stays within
 LIT_SHARE = 0.02  # of a line, in any one picture; a subtitle in a bar keeps its lines
 SOFT_LINES, SOFT_SHARE = 2, 0.7  # the ramp at a bar's edge is cut too, where it is so much darker than the picture
-LEAST_KEPT = 0.25  # of a side; less is a dark title, not a small picture
+MIN_KEPT = 0.25  # of a side; less is a dark title, not a small picture
 
 
 def find_bars(pictures: Iterable[Picture], size: tuple[int, int]) -> Margins:
-    """What is black in every picture of an upright size."""
+    """The margins that are black in every picture. `size` is the upright height and width."""
     lit, sums = [np.zeros(side, bool) for side in size], [np.zeros(side) for side in size]
     for picture in pictures:
-        layout = picture.shown_format
-        if layout.plane_sizes[0] == size:
+        fmt = picture.shown_format
+        if fmt.plane_sizes[0] == size:
             planes = picture.shown_planes()
-            plane = np.max(planes[:3], 0) if layout.family == "rgb" else planes[0]
-            levels = (plane >> (layout.depth - 8)).astype(np.int16) - (0 if layout.colour.is_full_range else 16)
+            plane = np.max(planes[:3], 0) if fmt.family == "rgb" else planes[0]
+            levels = (plane >> (fmt.depth - 8)).astype(np.int16) - (0 if fmt.colour.is_full_range else 16)
             for axis, lines in enumerate((levels[:, ::4], levels[::4].T)):
                 lit[axis] |= (lines > BLACK).mean(1) > LIT_SHARE
                 sums[axis] += lines.mean(1)
@@ -35,7 +35,7 @@ def _ends(is_lit: NDArray, brightness: NDArray) -> tuple[int, int]:
     if not is_lit.any():
         return 0, 0
     before, after = (_bar(is_lit[::way], brightness[::way]) for way in (1, -1))
-    return (before, after) if len(is_lit) - before - after >= LEAST_KEPT * len(is_lit) else (0, 0)
+    return (before, after) if len(is_lit) - before - after >= MIN_KEPT * len(is_lit) else (0, 0)
 
 
 def _bar(is_lit: NDArray, brightness: NDArray) -> int:

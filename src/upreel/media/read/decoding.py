@@ -25,7 +25,7 @@ _LOG_LOCK = threading.Lock()
 
 @dataclass(frozen=True)
 class Traits:
-    """What holds for a whole stream, and decoded frames do not all say."""
+    """Properties of a whole stream that its decoded frames do not all carry."""
 
     chroma_location: str = "left"
     orientation: Orientation = Orientation()  # noqa: RUF009
@@ -35,7 +35,7 @@ class Traits:
 
 @contextmanager
 def logged() -> Iterator[list[str]]:
-    """What FFmpeg says in this thread during the block, in the list once it ends."""
+    """Capture FFmpeg's log in this thread. The list is filled when the block ends."""
     lines: list[str] = []
     with _LOG_LOCK, av.logging.Capture() as messages:
         level = av.logging.get_level()
@@ -98,7 +98,7 @@ def as_picture(frame: av.VideoFrame, aspect: Fraction | None, damaged: int, trai
 
 
 def with_times_sorted(pictures: Iterable[Picture], depth: int) -> Iterator[Picture]:
-    """Keep the pictures in the decoder's order, and deal their times out again in rising order."""
+    """Keep the pictures in the decoder's order, and reassign their times in rising order."""
     waiting: deque[Picture] = deque()
     times: list[int] = []
     for picture in pictures:

@@ -17,12 +17,12 @@ from upreel.media.read.location import Location
 from upreel.media.read.scan import MISSING, Scan
 from upreel.media.read.timeline import Timeline
 
-MOST_CONCEALED = 3  # frames in a row, which holding the frame before hides
-MOST_CONCEALED_IN_BROADCAST = 10  # one lost datagram can take several frames, and most recordings have one
+MAX_CONCEALED = 3  # frames in a row, which holding the frame before hides
+MAX_CONCEALED_IN_BROADCAST = 10  # one lost datagram can take several frames, and most recordings have one
 REORDERING = 8  # packets either side of a damaged place whose times may surround its gap
 TIGHT_FORMATS = ("matroska", "flv", "nut", "ivf")  # no padding between packets, so any unread bytes were skipped
-LEAST_HOLE_BYTES, LEAST_ZERO_RUN, MOST_HOLES_READ, SAMPLE_BYTES = 64, 4096, 16, 1 << 20
-LEAST_TAIL_SHARE = 0.01  # of the file; indexes and padding at its end take less
+MIN_HOLE_BYTES, MIN_ZERO_RUN, MAX_HOLES_READ, SAMPLE_BYTES = 64, 4096, 16, 1 << 20
+MIN_TAIL_SHARE = 0.01  # of the file; indexes and padding at its end take less
 UNEQUAL_SECONDS = 0.3  # between the ends of two tracks, before the report mentions it
 MATROSKA_SEGMENT, ASF_FILE_PROPERTIES = bytes.fromhex("18538067"), bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
@@ -39,7 +39,7 @@ class Loss:
 
 
 def missing_frames(start: float, stop: float, frames: int, *, is_broadcast: bool) -> Loss:
-    most = MOST_CONCEALED_IN_BROADCAST if is_broadcast else MOST_CONCEALED
+    most = MAX_CONCEALED_IN_BROADCAST if is_broadcast else MAX_CONCEALED
     text = f"is damaged from {start:.2f} s to {stop:.2f} s, where {frames} frames cannot be read"
     return Loss(text, frames > most, start, stop, frames)
 
@@ -77,12 +77,12 @@ def _holes(location: Location, scan: Scan) -> NDArray:
         return faulty
     places = scan.packets["pos"][placed]
     unread = np.diff(places) - np.diff(scan.extents["bytes_read"][placed])
-    suspects = np.flatnonzero(unread > LEAST_HOLE_BYTES + 2 * max(np.quantile(unread, 0.9, method="lower"), 0))
+    suspects = np.flatnonzero(unread > MIN_HOLE_BYTES + 2 * max(np.quantile(unread, 0.9, method="lower"), 0))
     # Padding fills the time of a still picture, but never that of the audio too.
     lacks_audio = any(track.kind == "audio" and track.missing_seconds > 0.1 for track in scan.tracks.values())
     is_proven = lacks_audio and len(scan.shifts.seconds) == 1 and scan.header.format != "ogg"  # whose pages are shared
     if not (is_proven or scan.header.format in TIGHT_FORMATS):
-        largest = suspects[np.argsort(-unread[suspects])][:MOST_HOLES_READ]
+        largest = suspects[np.argsort(-unread[suspects])][:MAX_HOLES_READ]
         suspects = np.array(
             [each for each in largest if _has_zeros(location, places[each], places[each + 1], unread[each])]
         )
@@ -92,7 +92,7 @@ def _holes(location: Location, scan: Scan) -> NDArray:
 def _has_zeros(location: Location, start: int, stop: int, unread: int) -> bool:
     """Whether the middle of a range of bytes has a run of zeros that is too long for padding."""
     size = int(min(stop - start, SAMPLE_BYTES))
-    return unread >= LEAST_ZERO_RUN and bytes(LEAST_ZERO_RUN) in location.read(int(start + stop - size) // 2, size)
+    return unread >= MIN_ZERO_RUN and bytes(MIN_ZERO_RUN) in location.read(int(start + stop - size) // 2, size)
 
 
 def _gaps(scan: Scan, timeline: Timeline, seconds: NDArray, holes: NDArray) -> Iterator[Loss]:
@@ -115,7 +115,7 @@ def _gaps(scan: Scan, timeline: Timeline, seconds: NDArray, holes: NDArray) -> I
     if len(pauses) and np.mean(abs(steps / usual - 1) < 0.3) > 0.8:
         total, first = np.sum(steps[pauses] - usual), seconds[pauses[0]] + usual
         yield Loss(f"has gaps of {total:.2f} s in all in its picture, from {first:.2f} s: the frame before is held")
-    for jump in jumps[:MOST_HOLES_READ]:
+    for jump in jumps[:MAX_HOLES_READ]:
         time = seconds[min(jump + 1, len(seconds) - 1)]
         step = float(scan.picture_shifts[jump] - scan.picture_shifts[jump + 1]) * float(scan.tracks[scan.picture].base)
         is_skipped = step > 0 and jump in holes and scan.extents["faults"][jump] == scan.extents["faults"][jump + 1]
@@ -134,15 +134,15 @@ def _ending(location: Location, scan: Scan, end: float, period: float, *, has_ho
     if header.indexed_frames >= len(scan.packets):  # the index says exactly what there should be
         is_blank = header.indexed_frames > len(scan.packets) and header.indexed_bytes > scan.end
         return cut_short(end, ", and the rest of the file is zeros") if is_blank else None
-    is_long = tail > max(LEAST_TAIL_SHARE * header.size, LEAST_ZERO_RUN)
-    is_blank = tail > LEAST_HOLE_BYTES and not any(location.read(header.size - LEAST_HOLE_BYTES, LEAST_HOLE_BYTES))
+    is_long = tail > max(MIN_TAIL_SHARE * header.size, MIN_ZERO_RUN)
+    is_blank = tail > MIN_HOLE_BYTES and not any(location.read(header.size - MIN_HOLE_BYTES, MIN_HOLE_BYTES))
     reason = ", and the rest of the file is zeros" if is_blank else ", and the rest of the file cannot be read"
     held = max(float(track.end * track.base) for track in scan.tracks.values())
     if header.seconds and header.seconds - held > 1.5 * period:
         is_skipped = is_long or (is_blank and header.format in TIGHT_FORMATS)
-        if (is_skipped or has_holes or header.format == "mxf") and header.seconds - held > MOST_CONCEALED * period:
+        if (is_skipped or has_holes or header.format == "mxf") and header.seconds - held > MAX_CONCEALED * period:
             return cut_short(end, reason) if is_skipped else Loss(f"is damaged: only {held:.2f} s can be read", True)
-        if is_blank or header.seconds - held > MOST_CONCEALED * period:
+        if is_blank or header.seconds - held > MAX_CONCEALED * period:
             return Loss(f"holds {held:.2f} s, although its header says {header.seconds:.2f} s", start=end)
     if is_long and ((is_blank and not header.seconds) or header.format == "mov"):
         return cut_short(end, reason)

@@ -40,7 +40,7 @@ class TrackTotals:
 
     @property
     def missing_seconds(self) -> float:
-        """In its gaps. Without any, times that drift from the packets' durations do not count."""
+        """The total length of its gaps. Timestamps that only drift from the packets' durations do not count."""
         return (
             float((self.end - (self.start or 0) - self.duration) * self.base) if self.gaps and self.has_durations else 0
         )
@@ -58,7 +58,7 @@ class TrackTotals:
 
 @dataclass(frozen=True)
 class Header:
-    """What a container says of itself."""
+    """The values in a container's header, which may be wrong."""
 
     format: str
     size: int  # in bytes, or 0 if unknown

@@ -9,20 +9,20 @@ import numpy as np
 from upreel.media.frames import planes_of
 from upreel.media.picture import Picture
 
-LEAST_CONTRAST = 0.3  # camera footage stays under 0.2
-MOST_SKEW = 0.2  # 0 for centred chroma, 1 for left-sited
+MIN_CONTRAST = 0.3  # camera footage stays under 0.2
+MAX_SKEW = 0.2  # 0 for centred chroma, 1 for left-sited
 ROWS = 128
 
 
 def is_plainly_centred(picture: Picture) -> bool:
     """Whether steps in colour line up with steps in brightness as only horizontally centred chroma does."""
-    layout = picture.format
-    if layout.family != "yuv" or layout.subsampling[1] != 2 or layout.width < 16:
+    fmt = picture.format
+    if fmt.family != "yuv" or fmt.subsampling[1] != 2 or fmt.width < 16:
         return False
     luma, *chroma = planes_of(picture.frame)[:3]
     stride = max(1, len(chroma[0]) // ROWS)
-    count = layout.width // 2 - 2
-    brightness = abs(np.diff(luma[:: stride * layout.subsampling[0]].astype(np.float32)))
+    count = fmt.width // 2 - 2
+    brightness = abs(np.diff(luma[:: stride * fmt.subsampling[0]].astype(np.float32)))
     colour = np.hypot(*(np.diff(plane[::stride].astype(np.float32)) for plane in chroma))[:, :count]
     before, between, after = (float((colour * brightness[:, shift::2][:, :count]).sum()) for shift in range(3))
-    return between - after > LEAST_CONTRAST * between and abs(before - after) < MOST_SKEW * (between - after)
+    return between - after > MIN_CONTRAST * between and abs(before - after) < MAX_SKEW * (between - after)

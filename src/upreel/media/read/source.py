@@ -32,7 +32,7 @@ from upreel.media.read.timeline import clock_for, timeline_of
 
 SAMPLE_RUN = 11  # pictures in a row, enough to see a cadence twice
 SAMPLE_SPACING = 250  # at least so many packets for each run, so that sampling stays a small part of decoding
-MOST_SAMPLE_RUNS = 12
+MAX_SAMPLE_RUNS = 12
 NEVER_SKIPPED = ("h264", "hevc", "mpeg1video", "mpeg2video")  # in other codecs, a tiny packet may give no picture
 LARGEST_SKIP_BYTES = 32
 IPT_MATRIX = 15
@@ -52,7 +52,7 @@ class SourceInfo:
     first: Picture
     fingerprint: str
     is_live: bool
-    other_bytes_a_second: float  # of its audio and other tracks
+    other_bytes_per_second: float  # of its audio and other tracks
 
 
 class Source(ABC):
@@ -82,7 +82,7 @@ class Source(ABC):
         return SourceInfo(self.name, self.codec, self.clock, self.rate, self.first, self.fingerprint, self.is_live, 0)
 
     def _describe(self, stream: av.VideoStream, packets: Iterator[av.Packet | None]) -> Iterator[Picture]:
-        """Learn from the first frame, and return the pictures from it on."""
+        """Set the source's properties from its first frame. Returns all its pictures, that one included."""
         stated_aspect = as_fraction(stream.sample_aspect_ratio)
         frames = decoding.decoded(stream.codec_context, packets)
         first = next(frames, None)
@@ -113,7 +113,7 @@ class Source(ABC):
         """A few short runs of pictures, spread over the title."""
 
     def spread(self, count: int) -> Iterator[Picture]:
-        """About so many single pictures from all over the title."""
+        """About `count` single pictures, spread over the video."""
         return chain.from_iterable(self.sample_runs())
 
     def starts_between_keyframes(self, first_shown: float) -> bool:
@@ -170,7 +170,7 @@ class FileSource(Source):
     @property
     def info(self) -> SourceInfo:
         return replace(
-            super().info, other_bytes_a_second=float(self.scan.other_bytes * self.rate / len(self.scan.packets))
+            super().info, other_bytes_per_second=float(self.scan.other_bytes * self.rate / len(self.scan.packets))
         )
 
     def read_through(self, location: Location, accelerator: HWAccel | None = None) -> "FileSource":
@@ -224,7 +224,7 @@ class FileSource(Source):
         yield from self._pictures_from(int(keyframes[-2]) if len(keyframes) > 2 else 0)
 
     def sample_runs(self) -> Iterator[list[Picture]]:
-        count = min(max(len(self.scan.packets) // SAMPLE_SPACING, 2), MOST_SAMPLE_RUNS)
+        count = min(max(len(self.scan.packets) // SAMPLE_SPACING, 2), MAX_SAMPLE_RUNS)
         targets = (np.arange(count) + 0.5) / count * len(self.scan.packets)
         starts = np.append(self.keyframes, 0)[np.searchsorted(self.keyframes, targets, side="right") - 1]
         for start in dict.fromkeys(starts.tolist()):
@@ -315,7 +315,7 @@ class OnePassSource(Source):
 
 
 class MemorySource(OnePassSource):
-    """Stands for the caller's own frames, of which the plan sees the first."""
+    """Lets the planner see the first of the frames that are given to `Upscaler`."""
 
     def __init__(self, first: Picture) -> None:
         self.name = self.codec = self.container_format = self.fingerprint = "frames"

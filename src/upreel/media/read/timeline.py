@@ -31,7 +31,7 @@ class Timeline:
 
 
 def clock_for(rate: Fraction) -> int:
-    """Fine enough to place a start, and to hold quarters of a frame exactly, as film taken from video needs."""
+    """Ticks a second for a frame rate. A quarter of a frame is a whole number of ticks, as inverse telecine needs."""
     return 4 * rate.numerator * -(-2500 // rate.numerator)
 
 

@@ -29,7 +29,7 @@ STALE_TAGS = re.compile(
     r"|number_of_\w+|_statistics_\w+)(-\w+)?",
     re.IGNORECASE,
 )
-PRE_ROLL = Fraction(1, 20)  # seconds of sound before the start that a decoder needs to settle
+PRE_ROLL = Fraction(1, 20)  # seconds of audio before the start that a decoder needs to settle
 
 
 @dataclass(frozen=True)
@@ -204,7 +204,7 @@ def _move(packet: av.Packet, shift: Fraction, cut: Cut, *, is_started: bool) -> 
 
 
 def _trimmed(packet: av.Packet, cut: Cut) -> av.Packet:
-    """Plain PCM is cut to the sample. Other sound can only be cut between packets."""
+    """Plain PCM is cut to the sample. Other audio can only be cut between packets."""
     stream, base = stream_of(packet), packet.time_base
     match = PLAIN_PCM.fullmatch(codec_name(stream))
     if not (match and isinstance(stream, av.AudioStream)) or packet.pts is None:
@@ -223,7 +223,7 @@ def _trimmed(packet: av.Packet, cut: Cut) -> av.Packet:
 
 
 class Converter:
-    """Decodes sound that a container cannot hold, and encodes it again: in a file, without further loss."""
+    """Decodes audio that a container cannot hold, and encodes it again: in a file, without further loss."""
 
     def __init__(self, stream: Stream, output: OutputContainer, codec: str) -> None:
         assert isinstance(stream, av.AudioStream)

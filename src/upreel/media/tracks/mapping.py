@@ -11,7 +11,7 @@ from upreel.media.containers import MATROSKA, MOV, MPEG_TS, Container
 from upreel.media.tracks.streams import codec_name, describe, is_cover
 from upreel.media.tracks.track_source import TrackSource
 
-MOST_FLAC_CHANNELS = 8
+MAX_FLAC_CHANNELS = 8
 
 Method = Literal["copy", "attach", "subrip", "aac", "flac", "pcm_s16le", "pcm_s24le", "pcm_s32le", "pcm_f32le"]
 
@@ -82,7 +82,7 @@ def _lossless_codecs(stream: av.AudioStream) -> list[Method]:
     if codec.startswith(("pcm_s32", "pcm_s64")):
         return ["pcm_s32le"]
     pcm: Method = "pcm_s16le" if context.format.bits <= 16 else "pcm_s24le"
-    return ["flac", pcm] if context.channels <= MOST_FLAC_CHANNELS else [pcm]
+    return ["flac", pcm] if context.channels <= MAX_FLAC_CHANNELS else [pcm]
 
 
 def _can_copy(stream: Stream, container: Container) -> bool:

@@ -7,7 +7,7 @@ from fractions import Fraction
 import av
 
 PLAIN_PCM = re.compile(r"pcm_([suf])(\d+)([lb]e)?")
-LEAST_GAP = Fraction(1, 20)  # seconds; smaller steps are rounded or drifting timestamps
+MIN_GAP = Fraction(1, 20)  # seconds; smaller steps are rounded or drifting timestamps
 
 
 class SilenceFiller:
@@ -25,7 +25,7 @@ class SilenceFiller:
         time = (packet.pts or 0) * packet.time_base
         if self._position is None and not self._starts_at_zero:
             self._position = round(time * self._rate)
-        if self._position is None or time - Fraction(self._position, self._rate) > LEAST_GAP:
+        if self._position is None or time - Fraction(self._position, self._rate) > MIN_GAP:
             yield from self.until(time)
         self._position = (self._position or 0) + packet.size // self.frame_bytes
 

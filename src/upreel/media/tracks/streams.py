@@ -18,7 +18,5 @@ def is_cover(stream: Stream) -> bool:
 def describe(stream: Stream) -> str:
     if stream.type == "attachment":
         return f"the attachment {stream.name}"
-    kind = (
-        "cover art" if is_cover(stream) else {"audio": "sound", "subtitle": "subtitles"}.get(stream.type, stream.type)
-    )
+    kind = "cover art" if is_cover(stream) else "subtitles" if stream.type == "subtitle" else stream.type
     return f"track {stream.index} ({kind}, {codec_name(stream)})"

@@ -1,4 +1,4 @@
-"""The file whose sound, subtitles and chapters go with the picture: the source itself, or another."""
+"""The file whose audio, subtitles and chapters go with the picture: the source itself, or another."""
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -44,7 +44,7 @@ class TrackSource:
             if any(not is_cover(stream) for stream in container.streams.video):
                 return replace(cls.of(FileSource(location)), is_separate=True)
             if not container.streams.audio:
-                raise Refused(f"--audio-from {location.name} has no sound")
-            sound = container.streams.audio[0]
-            index, start = sound.index, (sound.start_time or 0) * (sound.time_base or Fraction(0))
+                raise Refused(f"--audio-from {location.name} has no audio")
+            audio = container.streams.audio[0]
+            index, start = audio.index, (audio.start_time or 0) * (audio.time_base or Fraction(0))
         return cls(location, scan(location, index), None, start, start, is_separate=True)

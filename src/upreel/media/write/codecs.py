@@ -15,7 +15,7 @@ UHD_PIXELS = 4096 * 2304  # the most that H.264 players are built for
 @dataclass(frozen=True)
 class Codec:
     encoder: str
-    bits_a_pixel: float  # a generous guess, for the check on disk space
+    bits_per_pixel: float  # a generous guess, for the check on disk space
     defaults: dict[str, str] = field(default_factory=dict)
     parameters: tuple[str, ...] = ()  # the option that takes the encoder's own parameters, then those it always gets
     hdr_names: tuple[str, str] | None = None
@@ -60,8 +60,8 @@ MASTER_CODECS = {"prores": "prores", "dnxhd": "dnxhr", "ffv1": "ffv1", "v210": "
 
 
 @dataclass(frozen=True)
-class Needs:
-    """What a source asks of its output."""
+class OutputNeeds:
+    """What the output must be able to hold, for a source."""
 
     format: PictureFormat
     master: str | None  # the codec that keeps it a master
@@ -81,7 +81,7 @@ def master_codec(codec: str, container_format: str) -> str | None:
     return MASTER_CODECS.get(codec, "prores" if container_format == "mxf" else None)
 
 
-def default_codec(needs: Needs, pixels: int, suffix: str | None) -> str:
+def default_codec(needs: OutputNeeds, pixels: int, suffix: str | None) -> str:
     """The first codec in order of merit that the output's type can hold."""
     depth = needs.format.depth
     is_demanding = depth > 8 or needs.format.colour.is_hdr or pixels > UHD_PIXELS
@@ -94,7 +94,7 @@ def default_codec(needs: Needs, pixels: int, suffix: str | None) -> str:
     return next(name for name in preferred if suffix is None or suffix in SUFFIXES_BY_CODEC[name])
 
 
-def default_pixel_format(codec: str, needs: Needs) -> str:
+def default_pixel_format(codec: str, needs: OutputNeeds) -> str:
     source, alpha = needs.format, "a" if needs.has_alpha else ""
     depth = max(source.depth, 10) if source.colour.is_hdr else source.depth
     is_full = source.family == "rgb" or (source.family == "yuv" and source.subsampling == (1, 1))
@@ -133,7 +133,7 @@ def check_pixel_format(codec: str, pixel_format: str) -> None:
         raise Refused(f"{codec} cannot hold the pixel format {pixel_format}: use one of {', '.join(allowed)}")
 
 
-def check_holds(codec: str, needs: Needs, target: PictureFormat, *, is_format_named: bool) -> None:
+def check_holds(codec: str, needs: OutputNeeds, target: PictureFormat, *, is_format_named: bool) -> None:
     """Refuse a codec that would lose something. Naming a pixel format is taken as consent to what that loses."""
     if needs.has_alpha and not (target.has_alpha or is_format_named):
         remedy = "a PNG" if codec in STILL_CODECS else "--codec prores in a .mov"
@@ -154,18 +154,18 @@ def enlarged_colour(source: PictureFormat, width: int, height: int) -> Colour:
 
 def target_format(codec: str, pixel_format: str, width: int, height: int, source: PictureFormat) -> PictureFormat:
     """Video is always tagged in full, and stills only where they would otherwise be shown wrongly."""
-    layout, colour = format_for(pixel_format, width, height, source.colour), enlarged_colour(source, width, height)
+    fmt, colour = format_for(pixel_format, width, height, source.colour), enlarged_colour(source, width, height)
     is_wide = BT2020 in (colour.primaries, colour.matrix)
     if codec in STILL_CODECS:
         is_tagged = colour.is_hdr or is_wide or source.family == "rgb"
         tags = (colour.primaries, colour.transfer) if is_tagged else (UNSPECIFIED, UNSPECIFIED)
-        return replace(layout, colour=Colour(RGB if layout.family == "rgb" else BT601, True, *tags)).sited("center")
+        return replace(fmt, colour=Colour(RGB if fmt.family == "rgb" else BT601, True, *tags)).sited("center")
     from_rgb = BT2020 if is_wide else BT709 if is_hd(width, height) else BT601
-    matrix = RGB if layout.family == "rgb" else from_rgb if colour.matrix == RGB else colour.matrix
+    matrix = RGB if fmt.family == "rgb" else from_rgb if colour.matrix == RGB else colour.matrix
     if codec == "dnxhr" and matrix in LUMA_WEIGHTS and not is_wide:  # it has no way to say BT.601
         matrix = BT709
-    keeps_range = layout.family == source.family and codec not in ("prores", "dnxhr")
-    is_full = layout.family == "rgb" or pixel_format.startswith("yuvj") or (keeps_range and colour.is_full_range)
+    keeps_range = fmt.family == source.family and codec not in ("prores", "dnxhr")
+    is_full = fmt.family == "rgb" or pixel_format.startswith("yuvj") or (keeps_range and colour.is_full_range)
     primaries = colour.primaries if colour.primaries != UNSPECIFIED else BT2020 if is_wide else BT709
     transfer = colour.transfer if colour.transfer != UNSPECIFIED else BT709
-    return replace(layout, colour=Colour(matrix, is_full, primaries, transfer)).sited("left")
+    return replace(fmt, colour=Colour(matrix, is_full, primaries, transfer)).sited("left")

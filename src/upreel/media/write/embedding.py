@@ -6,15 +6,15 @@ import zlib
 
 _START_CODE = re.compile(b"\x00?\x00\x00\x01")
 _NEEDS_ESCAPE = re.compile(b"\x00\x00(?=[\x00-\x03])")
-MOST_TRIPLETS = 31
+MAX_TRIPLETS = 31
 LARGEST_JPEG_SEGMENT = 65519
 
 
 def with_captions(packet: bytes, triplets: bytes, codec: str) -> bytes:
     """An H.264 or HEVC access unit with ATSC A/53 messages before its first slice."""
     messages = b""
-    for start in range(0, len(triplets), 3 * MOST_TRIPLETS):
-        part = triplets[start : start + 3 * MOST_TRIPLETS]
+    for start in range(0, len(triplets), 3 * MAX_TRIPLETS):
+        part = triplets[start : start + 3 * MAX_TRIPLETS]
         payload = b"\xb5\x00\x31GA94\x03" + bytes([0x40 | len(part) // 3, 0xFF]) + part + b"\xff"
         messages += bytes([4, len(payload)]) + payload
     unit = b"\x00\x00\x00\x01" + (b"\x06" if codec == "h264" else b"\x4e\x01")

@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 LINE = re.compile(rb"upreel-output 1 source=(\w+) model=(\w+) options=(\w+) at=(\d+);")
 TAIL_BYTES = 1 << 18  # enough to pass the list of partitions that ends an MXF file
-MOST_HEADER_BYTES = 32  # between the place that a line names and the line itself
+MAX_HEADER_BYTES = 32  # between the place that a line names and the line itself
 MXF_FILL = bytes.fromhex("060e2b34010101020301021001000000")
 TS_NULL_PACKET, TS_PACKET_BYTES = bytes.fromhex("471fff10"), 188
 
@@ -65,6 +65,6 @@ def provenance_of(path: Path) -> Provenance | None:
     with path.open("rb") as file:
         file.seek(start)
         for match in LINE.finditer(file.read()):
-            if 0 <= start + match.start() - int(match[4]) <= MOST_HEADER_BYTES:
+            if 0 <= start + match.start() - int(match[4]) <= MAX_HEADER_BYTES:
                 return Provenance(*(part.decode() for part in match.groups()[:3]))
     return None

@@ -10,14 +10,14 @@ from upreel.media.formats import PictureFormat
 from upreel.media.frames import planes_of
 
 
-def header(layout: PictureFormat, rate: Fraction) -> bytes:
-    if layout.family == "gray":
-        kind = "mono" + (str(layout.depth) if layout.depth > 8 else "")
+def header(fmt: PictureFormat, rate: Fraction) -> bytes:
+    if fmt.family == "gray":
+        kind = "mono" + (str(fmt.depth) if fmt.depth > 8 else "")
     else:
-        kind = layout.pixel_format.removeprefix("yuv").removesuffix("le").removesuffix("p")
+        kind = fmt.pixel_format.removeprefix("yuv").removesuffix("le").removesuffix("p")
         kind = "420mpeg2" if kind == "420" else kind
-    levels = "FULL" if layout.colour.is_full_range else "LIMITED"
-    size = f"W{layout.width} H{layout.height}"
+    levels = "FULL" if fmt.colour.is_full_range else "LIMITED"
+    size = f"W{fmt.width} H{fmt.height}"
     return f"YUV4MPEG2 {size} F{rate.numerator}:{rate.denominator} Ip A1:1 C{kind} XCOLORRANGE={levels}\n".encode()
 
 
