@@ -4,14 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-from upreel.cluster.connection import LOOPBACK_ONLY, QUIET, TOKEN
-
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
-os.environ["TRITON_INTERPRET"] = "1"
-os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a GPU has tests of its own: python -m benchmarks.gpu
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-os.environ |= {**QUIET, **LOOPBACK_ONLY, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN}  # before any imports Ray
 
 settings.register_profile(
     "seeded",
@@ -22,6 +17,20 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """`pytest -m gpu tests/gpu` uses a real GPU. Every other run hides it, and interprets Triton's kernels."""
+    if config.option.markexpr == "gpu":
+        return
+    from upreel.cluster.connection import LOOPBACK_ONLY, QUIET, TOKEN  # needs PyAV, which a GPU host may lack
+
+    os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
+    os.environ.update(QUIET, **LOOPBACK_ONLY, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=TOKEN)  # before any imports Ray
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path.name == "gpu" and config.option.markexpr != "gpu") or None
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -25,6 +25,7 @@ from upreel.engines.cuda.parts import peak_bytes
 from upreel.engines.cuda.torch_engine import TorchEngine
 from upreel.engines.gate import Gate
 from upreel.engines.reference import ReferenceEngine
+from upreel.engines.tunings import TUNINGS
 from upreel.media import hardware
 from upreel.models import layers
 from upreel.models.layers import QuantisedConv
@@ -69,7 +70,7 @@ def test_chained_layers_give_the_same_bytes_across_their_tiles():
     np.testing.assert_array_equal(engine(plane), ReferenceEngine(program)(plane))
 
 
-@pytest.mark.parametrize("tuning", [1, 2, 3])
+@pytest.mark.parametrize("tuning", range(1, len(TUNINGS)))
 def test_rows_longer_than_a_block_are_right_in_every_tuning(tuning):
     program, planes = picture_program("extreme x3", 2, 261)
     result = Backend("triton", "int8", tuning=tuning).build(program)(*planes)
@@ -270,3 +271,11 @@ def test_the_gpu_benchmark_rehearses_with_only_its_four_libraries():
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     assert "against PyTorch eager" in done.stdout
+
+
+@pytest.mark.parametrize("name", ["standard", "colour x4", "compact", "span"])
+def test_strips_join_without_seams(name):
+    program, planes = picture_program(name, 19, 5)
+    backend = Backend("triton", "fp16", tuning=next(n for n, each in enumerate(TUNINGS) if each.strips > 1))
+    found = decibels(flat(backend.build(program)(*planes)), flat(ReferenceEngine(program)(*planes)), 65535)
+    assert found >= (200 if name in INTEGER else 60)

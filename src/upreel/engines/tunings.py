@@ -7,6 +7,7 @@ class Tuning(NamedTuple):
     pixels: int  # of a row, for one program
     warps: int
     stages: int  # of loads in flight
+    strips: int = 0  # if set, 3x3 layers are computed in this many strips of rows for each multiprocessor
     chained_rows: int = 0  # if set, an int8 network's inner layers share a launch, in tiles of this many rows
 
     @property
@@ -14,7 +15,13 @@ class Tuning(NamedTuple):
         return {"BLOCK": self.pixels, "num_warps": self.warps, "num_stages": self.stages}
 
 
-TUNINGS = (Tuning(128, 8, 3), Tuning(64, 4, 3), Tuning(128, 4, 2), Tuning(128, 4, 3, chained_rows=24))
+TUNINGS = (
+    Tuning(128, 8, 3),
+    Tuning(128, 8, 2, strips=2),
+    Tuning(128, 4, 2),
+    Tuning(128, 4, 3, chained_rows=24),
+    Tuning(64, 4, 3, strips=16),
+)
 
 
 def tunings_for(*, has_integer_network: bool) -> list[int]:

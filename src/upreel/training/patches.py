@@ -39,7 +39,7 @@ class Patches:
     """Pairs of any size, end to end in one tensor. Cutting never waits for the device, so it can be in a CUDA graph."""
 
     def __init__(self, pairs: Sequence[Pair], recipe: Recipe, device: torch.device) -> None:
-        self.recipe = recipe
+        self.recipe, pairs = recipe, [pair for pair in pairs if min(pair.small.shape[1:]) >= recipe.patch]
         arrays = {id(array): array for pair in pairs for array in (pair.small, *pair.large)}  # pairs share targets
         starts = dict(zip(arrays, np.cumsum([0, *(array.size for array in arrays.values())]).tolist()))
         self.samples = torch.from_numpy(np.concatenate(list(arrays.values()), None)).to(device)

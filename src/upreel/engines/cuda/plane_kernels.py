@@ -10,6 +10,7 @@ from upreel.models import int8, layers
 LEVEL_OFFSET, WHITE = tl.constexpr(int8.LEVEL_OFFSET), tl.constexpr(layers.WHITE)
 TAP_BITS, MIX_BITS = tl.constexpr(layers.TAP_BITS), tl.constexpr(layers.MIX_BITS)
 ONE = tl.constexpr(1)  # the interpreter cannot shift a plain number by a constant
+ROUNDER, ROUNDER_BITS = tl.constexpr(1.5 * 2**23), tl.constexpr(0x4B400000)
 Pointer: TypeAlias = tl.tensor
 Value: TypeAlias = tl.tensor
 
@@ -20,11 +21,13 @@ def place(BLOCK: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def rounded(values: Value) -> Value:
-    """To the nearest int32, ties to even. The whole part is exact, so what is left of it is too."""
-    below = tl.floor(values)
-    whole, rest = below.to(tl.int32), values - below
-    return whole + ((rest > 0.5) | ((rest == 0.5) & ((whole & 1) == 1))).to(tl.int32)
+def rounded(values: Value, LEAST: tl.constexpr, MOST: tl.constexpr) -> Value:
+    """Clamp, and round to an int32 with ties to even. The limits must be within 2 ** 22 of zero.
+
+    Adding `ROUNDER` leaves no bits for a fraction, so the addition rounds, at a quarter of a conversion's cost.
+    """
+    shifted = tl.minimum(tl.maximum(values, LEAST), MOST) + ROUNDER
+    return shifted.to(tl.int32, bitcast=True) - ROUNDER_BITS
 
 
 @triton.jit
@@ -34,7 +37,7 @@ def to_levels(sums: Value, BITS: tl.constexpr) -> Value:
 
 @triton.jit
 def unit_to_levels(values: Value) -> Value:
-    return (rounded(tl.where(values > 0, tl.minimum(values, 1.0), 0.0) * WHITE) - LEVEL_OFFSET).to(tl.int16)
+    return (rounded(tl.where(values > 0, values, 0.0) * WHITE, 0.0, WHITE) - LEVEL_OFFSET).to(tl.int16)
 
 
 @triton.jit

@@ -23,6 +23,8 @@ from upreel.models.program import Program, Region, read_region
 PLANE_BLOCK = 512
 MOST_LANES = 64
 LONGEST_CHAIN = 8
+SHORTEST_STRIP = 8
+LONGEST_STRIP_RUN = 192  # a strip keeps all of its weights in shared memory
 
 
 def _flattened(formula: Formula) -> tuple[int, ...]:
@@ -42,9 +44,13 @@ def _lanes(outputs: int) -> int:
     return min(max(triton.next_power_of_2(outputs), 16), MOST_LANES)
 
 
-def _chunk(run: int, dtype: np.dtype) -> int:
-    """The terms of one product: the size that pads a run least, and the larger if two do alike."""
-    sizes = {1: (64, 32), 2: (64, 32, 16), 4: (16,)}[dtype.itemsize]
+def _chunk(run: int, dtype: np.dtype, in_strips: bool = False) -> int:
+    """The terms of one product: the size that pads a run least, and the larger if two do alike.
+
+    A strip waits for each product, so it takes a run in three at most.
+    """
+    sizes = {1: [64, 32], 2: [64, 32, 16], 4: [16]}[dtype.itemsize]
+    sizes = [size for size in sizes if 3 * size >= run or not in_strips]
     return min(sizes, key=lambda size: -run % size)
 
 
@@ -67,19 +73,33 @@ class TritonEngine(TorchEngine):
     def __init__(self, program: Program, precision: str, device: str, tuning: int = 0) -> None:
         super().__init__(program, precision, device)
         self.tuning = TUNINGS[tuning]
+        self._multiprocessors = torch.cuda.get_device_properties(device).multi_processor_count if self.is_cuda else 1
 
     def start(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **keywords: Any) -> None:
         # A multiplication fused into the subtraction after it would round differently from the reference.
         kernel[grid](*arguments, **keywords, enable_fp_fusion=kernel is conv_kernels.float_conv)
 
-    def _over(
-        self, size: layers.Size, kernel: Any, target: Tensor, *arguments: Any, blocks: int = 1, **keywords: Any
-    ) -> Tensor:
+    def _over(self, size: layers.Size, kernel: Any, target: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
         keywords = {"BLOCK": PLANE_BLOCK} | keywords
-        self.start(
-            kernel, (triton.cdiv(size[1], keywords["BLOCK"]), size[0], blocks), target, size[1], *arguments, **keywords
-        )
+        self.start(kernel, (triton.cdiv(size[1], keywords["BLOCK"]), size[0]), target, size[1], *arguments, **keywords)
         return target
+
+    def _convolve(
+        self, size: layers.Size, blocks: int, kernel: Any, target: Tensor, *arguments: Any, **keywords: Any
+    ) -> Tensor:
+        """`blocks` programs share each pixel's outputs."""
+        (height, width), rows = size, 1
+        across = triton.cdiv(width, self.tuning.pixels)
+        if keywords["IN_STRIPS"]:
+            down = max(self.tuning.strips * self._multiprocessors // (across * blocks), 1)
+            rows = max(triton.cdiv(height, down), SHORTEST_STRIP)
+        grid = across, triton.cdiv(height, rows), blocks
+        self.start(kernel, grid, target, width, height, rows, *arguments, **keywords, **self.tuning.keywords)
+        return target
+
+    def _suits_strips(self, shape: Sequence[int]) -> bool:
+        """Whether to compute a layer in strips, given its weights' shape, which is `[out, in, y, x]`."""
+        return bool(self.tuning.strips) and tuple(shape[2:]) == (3, 3) and 3 * shape[1] <= LONGEST_STRIP_RUN
 
     def launches(self, regions: Mapping[Layer, Region]) -> dict[Layer, Launch]:
         needed = [layer for layer in self.program.layers if layer in regions]
@@ -118,7 +138,7 @@ class TritonEngine(TorchEngine):
         }
         keywords |= {"CHUNK": _chunk(3 * channels, np.dtype(np.int8)), **self.tuning.keywords}
         constants = [self.constant(np.stack(each)) for each in zip(*map(_integer_constants, chain))]
-        programs = 2 * torch.cuda.get_device_properties(self.device).multi_processor_count if self.is_cuda else 2
+        programs = 2 * self._multiprocessors
         shape = programs, 2, self.tuning.chained_rows + halo - 2, self.tuning.pixels, channels
 
         def run(source: Tensor) -> Sequence[Tensor]:
@@ -213,6 +233,8 @@ class TritonEngine(TorchEngine):
         chunk, blocks = _chunk(side * inputs, np.dtype(np.int8)), triton.cdiv(outputs, lanes)
         constants = [self.constant(values) for values in _integer_constants(layer)]
         keywords = {"SIDE": side, "INPUTS": inputs, "OUTPUTS": outputs, "SCALE": scale, "CHUNK": chunk, "LANES": lanes}
+        reads_bytes = isinstance(layer.inputs[0], layers.IntegerConv)
+        keywords |= {"REPEATS": repeats, "IN_STRIPS": reads_bytes and self._suits_strips(conv.weights.shape)}
         large = layer.size[0] * scale, layer.size[1] * scale
 
         def run(*tensors: Tensor) -> Tensor:
@@ -220,16 +242,7 @@ class TritonEngine(TorchEngine):
             source = torch.stack(sources, -1) if len(sources) > 1 else sources[0]
             target = torch.empty(large, dtype=torch.int16, device=self.device) if scale else self.empty(layer)
             arguments = source, source.stride(0), *constants, base, 0 if base is None else base.stride(0)
-            return self._over(
-                layer.size,
-                conv_kernels.integer_conv,
-                target,
-                *arguments,
-                blocks=blocks,
-                REPEATS=repeats,
-                **keywords,
-                **self.tuning.keywords,
-            )
+            return self._convolve(layer.size, blocks, conv_kernels.integer_conv, target, *arguments, **keywords)
 
         return run
 
@@ -247,7 +260,8 @@ class TritonEngine(TorchEngine):
                 runs = (np.tile(each, values.shape[3]) for each in by_source(layer, 1 / layer.steps, 0))
                 gains = [self.constant(np.pad(run, (0, 64)), np.float32) for run in runs]
             weights = [padded(part, depth, 0) for part in by_source(layer, values, 1)]
-        chunks = tuple(_chunk(part.shape[1] * part.shape[3], dtype) for part in weights)
+        in_strips = len(weights) == 1 and dtype == np.float16 and self._suits_strips(weights[0].shape)
+        chunks = tuple(_chunk(part.shape[1] * part.shape[3], dtype, in_strips) for part in weights)
         packed = tuple(self.constant(_runs(part, chunk, lanes), dtype) for part, chunk in zip(weights, chunks))
         constants = self.constant(padded(np.vstack([multipliers, layer.constants]), blocks * lanes), np.float32)
         fixed = (
@@ -271,12 +285,12 @@ class TritonEngine(TorchEngine):
             "COLUMNS": columns,
             "DEPTH": depth,
             "PIXEL_STEP": pixel_step,
+            "IN_STRIPS": in_strips,
             "LANES": lanes,
-            **self.tuning.keywords,
         }
 
         def run(target: Tensor, inputs: Sequence[Tensor]) -> Tensor:
             arguments = tuple(inputs), tuple(each.stride(0) for each in inputs), *fixed
-            return self._over(layer.size, conv_kernels.float_conv, target, *arguments, blocks=blocks, **keywords)
+            return self._convolve(layer.size, blocks, conv_kernels.float_conv, target, *arguments, **keywords)
 
         return run
