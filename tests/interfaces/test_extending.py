@@ -2,6 +2,8 @@
 
 import dataclasses
 import pickle
+import subprocess
+import sys
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -74,3 +76,9 @@ def test_a_plan_is_frozen_data_that_outlasts_its_source():
     assert (copy.key, copy.formats, copy.frames) == (plan.key, plan.formats, 24)
     with pytest.raises(dataclasses.FrozenInstanceError):
         plan.frames = 1
+
+
+def test_engines_and_filters_load_without_pyav():
+    """A GPU host may lack it."""
+    code = "import sys; sys.modules['av'] = None; import upreel.pipeline.backend_choice, upreel.pipeline.executor"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,7 +1,10 @@
 """Keeps Ray's messages out of standard output, which may be carrying video or JSON."""
 
 import sys
+import traceback
 from typing import Any, TextIO
+
+PRINT_WRAPPER = "ray.experimental.tqdm_ray"  # Ray replaces the built-in `print` with this module's, for all callers
 
 
 class StdoutWithoutRay:
@@ -15,7 +18,8 @@ class StdoutWithoutRay:
         self._stdout = stdout
 
     def write(self, text: str) -> int:
-        caller = sys._getframe(1).f_globals.get("__name__", "")
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        caller = next((name for name in modules if name != PRINT_WRAPPER), "")
         return (sys.stderr if caller.partition(".")[0] == "ray" else self._stdout).write(text)
 
     def __getattr__(self, name: str) -> Any:

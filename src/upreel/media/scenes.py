@@ -1,9 +1,13 @@
 """Windows of neighbouring pictures that never reach across a cut."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from upreel.media.picture import Picture
+if TYPE_CHECKING:
+    from upreel.media.picture import Picture
 
 # Mean change in 8-bit levels. A false cut costs a little quality, and a missed one shows as a ghost.
 SURE_CUT, POSSIBLE_CUT, SUDDENNESS = 40, 8, 3

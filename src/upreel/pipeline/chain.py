@@ -1,13 +1,13 @@
 """A job's picture is a chain of filters. Its margins, its resume key and its program are all derived from that."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from upreel.media.fields.deinterlace import DeinterlacePlan
 from upreel.media.formats import PictureFormat
-from upreel.media.picture import Picture
-from upreel.media.read.source import Source
 from upreel.models.layers import Size
 from upreel.models.model import Model
 from upreel.pipeline.filters.base import Filter, FrameFilter, LayerFilter, VideoFormat
@@ -17,6 +17,11 @@ from upreel.pipeline.filters.deinterlace import Deinterlace
 from upreel.pipeline.filters.network import Cleaner, Network
 from upreel.pipeline.filters.resample import Blend, Resample
 from upreel.pipeline.program_builder import ProgramBuilder, Programs
+
+if TYPE_CHECKING:  # so that programs can be built and tested on a GPU host that lacks PyAV
+    from upreel.media.fields.deinterlace import DeinterlacePlan
+    from upreel.media.picture import Picture
+    from upreel.media.read.source import Source
 
 
 def build_chain(
@@ -30,7 +35,7 @@ def build_chain(
     locks_colour: bool = True,
     strength: float = 1,
     legalizes: bool = False,
-) -> "FilterChain":
+) -> FilterChain:
     """The one place that orders the filters. `primaries` are the source's, and those that it is converted to."""
     may_shift_colour = any(each and (each.facts.channels == 3 or not each.integer) for each in (cleaner, model))
     filters = (
@@ -63,25 +68,25 @@ class FilterChain:
     def find[Kind: Filter](self, kind: type[Kind]) -> Kind | None:
         return next((each for each in self.filters if type(each) is kind), None)
 
-    def without(self, *kinds: type[Filter]) -> "FilterChain":
+    def without(self, *kinds: type[Filter]) -> FilterChain:
         return FilterChain(tuple(each for each in self.filters if not isinstance(each, kinds)))
 
-    def replacing(self, new: Filter) -> "FilterChain":
+    def replacing(self, new: Filter) -> FilterChain:
         """With `new` in the place of the filter of its own type."""
         return FilterChain(tuple(new if type(each) is type(new) else each for each in self.filters))
 
-    def in_parts(self, at_most: Size | None) -> "FilterChain":
+    def in_parts(self, at_most: Size | None) -> FilterChain:
         """With each whole-frame model given at most so many rows and columns at once."""
         return FilterChain(
             tuple(replace(each, at_most=at_most) if isinstance(each, Network) else each for each in self.filters)
         )
 
     @property
-    def plain(self) -> "FilterChain":
+    def plain(self) -> FilterChain:
         """The same colours and times, with resampling alone."""
         return self.without(Network, ColourLock, Blend)
 
-    def with_only(self, model: Model) -> "FilterChain":
+    def with_only(self, model: Model) -> FilterChain:
         """Like `plain`, with one pass of a built-in luma model before the resampling."""
         return self.without(Cleaner, ColourLock, Blend).replacing(Network(model))
 

@@ -65,6 +65,10 @@ class DeinterlacePlan:
     def margin(self) -> int:
         return MARGIN if self.allowed else 0
 
+    @property
+    def look_ahead(self) -> int:
+        return LOOK_AHEAD if self.allowed else 0
+
 
 def plan_deinterlacing(source: Source, mode: Mode, order: str) -> DeinterlacePlan:
     """Decide from samples of the pictures, and from the flags where the pictures do not move."""

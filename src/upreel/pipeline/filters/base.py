@@ -1,15 +1,19 @@
 """What a filter is. To add one, subclass `FrameFilter` or `LayerFilter`, and give it its place in `build_chain`."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from fractions import Fraction
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from upreel.media.formats import PictureFormat
-from upreel.media.picture import Picture
-from upreel.media.read.source import Source
 from upreel.pipeline.program_builder import Image, ProgramBuilder
+
+if TYPE_CHECKING:
+    from upreel.media.picture import Picture
+    from upreel.media.read.source import Source
 
 
 class VideoFormat(NamedTuple):

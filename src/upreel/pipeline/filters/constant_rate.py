@@ -1,15 +1,20 @@
 """The filter that gives pictures one constant frame rate, by dropping and repeating them."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import chain, groupby, pairwise
+from typing import TYPE_CHECKING
 
 from upreel.media.formats import PictureFormat
-from upreel.media.picture import Picture
-from upreel.media.read.source import Source
 from upreel.pipeline.filters.base import FrameFilter, VideoFormat
+
+if TYPE_CHECKING:
+    from upreel.media.picture import Picture
+    from upreel.media.read.source import Source
 
 
 @dataclass(frozen=True)
