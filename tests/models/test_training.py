@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 
 import upreel
 from tests.networks import decibels, loaded, scenery
@@ -16,6 +17,8 @@ from upreel.models.quantised import to_onnx
 from upreel.training import fit, search
 from upreel.training.network import Network
 from upreel.training.pairs import make_pairs
+from upreel.training.patches import Pair, Patches, draw
+from upreel.training.perceptual import STAGES, PerceptualLoss
 from upreel.training.recipe import Recipe
 from upreel.training.train import train
 
@@ -42,6 +45,49 @@ def test_every_degraded_picture_lines_up_with_its_truth(pictures, shape):
             for shift in shifts
         ]
         assert np.argmax(scores) == 0
+
+
+@pytest.mark.parametrize("shape", [{}, {"window": 3}, {"chroma": True, "scale": 4}])
+def test_patches_are_whole_squares_of_one_pair_that_line_up_with_their_targets(shape):
+    recipe, pairs = replace(RECIPE, **shape), []
+    for number, size in enumerate([(54, 54), (60, 90), (120, 70), (40, 200)]):  # the last is smaller than a patch
+        y, x = np.indices(size)
+        small = np.uint8([y + x + 10 * number + plane for plane in range(recipe.window * recipe.colours)])
+        large = [np.kron(small[recipe.window // 2 + n], np.ones((k, k), np.uint8)) for n, k in enumerate(recipe.scales)]
+        pairs.append(Pair(small, large))
+    small, *large = Patches(pairs, recipe, torch.device("cpu")).cut(draw(np.random.default_rng(0), 200))
+    assert small.shape == (200, recipe.window * recipe.colours, recipe.patch, recipe.patch)
+    for axis in (2, 3, *[1] * (recipe.window > 1)):  # each is flipped in some patches
+        steps = small.int().diff(dim=axis).flatten(1)
+        assert (steps == steps[:, :1]).all() and set(steps[:, 0].tolist()) == {-1, 1}
+    for index, (target, scale) in enumerate(zip(large, recipe.scales)):
+        assert torch.equal(target[:, ::scale, ::scale], small[:, recipe.window // 2 + index])
+
+
+def test_flat_patches_are_chosen_less_often():
+    noise = np.random.default_rng(0).integers(0, 256, (1, 60, 60), np.uint8)
+    pairs = [Pair(small, [np.zeros((120, 120), np.uint8)]) for small in (noise, np.zeros_like(noise))]
+    small, _ = Patches(pairs, RECIPE, torch.device("cpu")).cut(draw(np.random.default_rng(0), 500))
+    assert 0.08 < (small.flatten(1).amax(1) == 0).float().mean() < 0.25
+
+
+def test_a_perceptual_loss_trains_a_network_towards_its_own_measure(pictures):
+    """A narrow VGG with random weights stands in for the real one."""
+    torch.manual_seed(0)
+    weights = {f"features.{n}.weight": torch.randn(8, 8 if n else 3, 3, 3) / 6 for stage in STAGES for n in stage}
+    save_file(weights | {name.replace("weight", "bias"): torch.full([8], 0.1) for name in weights}, "vgg.safetensors")
+    distance = PerceptualLoss(Path("vgg.safetensors"), torch.device("cpu"), torch.float32)
+    training, held_out = make_pairs([pictures], RECIPE, lambda *_: None)
+    batch = Patches(training, RECIPE, torch.device("cpu")).cut(draw(np.random.default_rng(0), 16))
+
+    def trained_distance(weight):
+        network = fit.new_network(replace(RECIPE, steps=60, perceptual=weight), "cpu")
+        list(fit.fit(network, training, held_out, None, lambda *_: None, Path("vgg.safetensors")))
+        results, targets = fit._results_and_targets(network, batch)
+        assert distance(targets, targets) == 0
+        return distance(results, targets)
+
+    assert trained_distance(1000) < trained_distance(0)
 
 
 SHAPES = [
@@ -113,9 +159,7 @@ def test_training_learns_and_a_stopped_run_resumes_to_the_same_model(pictures, m
     with pytest.raises(upreel.Refused, match="other options"):
         train([pictures], Path("resumed.onnx"), replace(RECIPE, rate=1), "cpu", stop)
     steps = []
-    train(
-        [pictures], Path("resumed.onnx"), RECIPE, "cpu", lambda label, done, _: "dB" in label and steps.append(done)
-    )
+    train([pictures], Path("resumed.onnx"), RECIPE, "cpu", lambda label, done, _: "dB" in label and steps.append(done))
     assert steps[0] == 141
     assert Path("resumed.onnx").read_bytes() == Path("whole.onnx").read_bytes()
 

@@ -5,6 +5,7 @@ import math
 import os
 import sys
 from functools import cache
+from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
 
@@ -55,5 +56,5 @@ def hardware(devices: tuple[str, ...]) -> str:
         return f"{host_isa().name} {version('llvmlite')}"
     import torch
 
-    triton = version("triton") if find_spec("triton") else ""
+    triton = import_module("triton").__version__ if find_spec("triton") else ""
     return f"{[torch.cuda.get_device_name(device) for device in devices]} {torch.__version__} {triton}"

@@ -1,18 +1,21 @@
 """PyAV's frames as formats and planes, and back."""
 
 import re
+import threading
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Literal
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from upreel.media.filters import filtered
 from upreel.media.formats import BT601, BT709, BT2020, FULL, LIMITED, RGB, UNSPECIFIED, Colour, PictureFormat, is_hd
 
 _PLANAR = re.compile(r"(yuv[aj]?4[0-4][0-4]p|gbra?p|gray)(\d+le)?")
+_THREAD = threading.local()
 
 
 @cache
@@ -34,7 +37,9 @@ def planar_name(pixel_format: str) -> str:
 
 def as_planar(frame: av.VideoFrame) -> av.VideoFrame:
     """The same samples in planes that NumPy can view."""
-    frame = frame.reformat(format=planar_name(frame.format.name), interpolation="POINT")
+    if not hasattr(_THREAD, "reformatter"):  # setting one up takes far longer than converting a frame from NVDEC
+        _THREAD.reformatter = VideoReformatter()
+    frame = _THREAD.reformatter.reformat(frame, format=planar_name(frame.format.name), interpolation="POINT")
     is_bottom_up = frame.planes[0].line_size < 0
     return next(filtered([frame], [("copy", "")])) if is_bottom_up else frame
 

@@ -34,10 +34,11 @@ class PerceptualLoss:
 
     def __call__(self, results: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
         """The mean distance. Each side is luma, or Y, U and V, as `[picture, y, x]` in 0..1."""
-        features = zip(self._features(results), self._features(targets))
+        features = zip(self.features(results), self.features(targets))
         return torch.stack([_distance(ours, theirs) for ours, theirs in features]).sum()
 
-    def _features(self, planes: Sequence[Tensor]) -> list[Tensor]:
+    def features(self, planes: Sequence[Tensor]) -> list[Tensor]:
+        """The output of each of VGG's five stages."""
         luma, *chroma = planes
         if chroma:
             chroma = list(functional.interpolate(torch.stack(chroma, 1), luma.shape[1:], mode="bilinear").unbind(1))
