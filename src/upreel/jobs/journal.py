@@ -143,6 +143,8 @@ class Journal:
     def abandoned(self, description: dict[str, object]) -> tuple[int, list[str]]:
         """How many chunks other plans saved for this output, and the parts of the description that differ."""
         count, differences = 0, set()
+        if not self.folder.parent.is_dir():  # an object store has no empty folders
+            return 0, []
         for folder in (
             each for each in self.folder.parent.iterdir() if each.name != self.folder.name and each.is_dir()
         ):
