@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -62,7 +62,12 @@ def served(data, name, transport, bucket=None):
     """Gives the text that names a source."""
     if transport == "pipe":
         os.mkfifo(pipe := Path("pipe"))
-        threading.Thread(target=pipe.write_bytes, args=[data], daemon=True).start()
+
+        def write():
+            with suppress(BrokenPipeError):  # a refused source is not read to its end
+                pipe.write_bytes(data)
+
+        threading.Thread(target=write, daemon=True).start()
         try:
             yield str(pipe)
         finally:

@@ -1,6 +1,7 @@
 """Frames to packets. Every encoder made from one `Encoding` gives packets that can be joined."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -91,6 +92,10 @@ def for_live(encoding: Encoding) -> Encoding:
         )
         options[name] = ":".join([options[name], "bframes=0", *[constant] * bool(rate)])
     return replace(encoding, options=usual | options)
+
+
+# `Encoder` refuses an unknown option in its own words.
+warnings.filterwarnings("ignore", category=av.UnusedOptionWarning, module=__name__)
 
 
 class Encoder:
