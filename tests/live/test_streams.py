@@ -4,10 +4,8 @@ import json
 import shlex
 import signal
 import subprocess
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import av
@@ -16,10 +14,10 @@ import pytest
 
 import upreel
 from tests import clips
+from tests.live.helpers import LIVE, streaming
 from tests.servers import eventually, free_port, media_server, running
 from upreel.engines.frames import FrameUpscaler
 
-LIVE = f"{clips.H264} -g 12"
 SIZE = "320x180"
 
 
@@ -44,24 +42,6 @@ def packets(path):
 
 def publishing(url, container="flv", source="in.mp4"):
     return running(shlex.split(f"ffmpeg -re -stream_loop -1 -i {source} -c copy -f {container} {url}"))
-
-
-@contextmanager
-def streaming(source, destination, **options):
-    """Gives a function that returns the latest report."""
-    stop, reports = threading.Event(), [None]
-
-    def latest():
-        return future.result() if future.done() else reports[-1]
-
-    with ThreadPoolExecutor(1) as pool:
-        options |= {"scale": 2, "wait": 30, "stop": stop, "observe": reports.append}
-        future = pool.submit(upreel.stream, source, destination, **options)
-        try:
-            yield latest
-        finally:
-            stop.set()
-    future.result()
 
 
 def goes_on(latest):
@@ -269,6 +249,14 @@ def test_srt_through_pipes():
         ("in.mp4", "a.m3u8", {"codec": "prores"}, "h264 or hevc"),
         ("in.mp4", "a.m3u8", {"start": 3}, "for files"),
         ("in.mp4", "a.m3u8", {"hls_window": "six"}, "a number"),
+        ("in.mp4", "-", {"hls_window": 3}, "--hls-window is for an HLS playlist"),
+        ("in.mp4", "udp://127.0.0.1:{}", {"append": True}, "--append is for"),
+        ("in.mp4", "tcp://127.0.0.1:{}", {"overwrite": True}, "--overwrite is for"),
+        ("in.mp4", "a.m3u8", {"append": True, "overwrite": True}, "together"),
+        ("in.mp4", "a.m3u8", {"bitrate": "1M", "mux_rate": "2M"}, "--mux-rate is for"),
+        ("in.mp4", "a.m3u8", {"workers": 2}, "--workers.*--cluster"),
+        ("in.mp4", "a.m3u8", {"encoder_option": ["x264-params=ref=1:bframes=2"]}, "B-frames"),
+        ("in.mp4", "tcp://127.0.0.1:{}", {"duration": 0.2}, "does not take the stream: Conn"),
     ],
 )
 def test_refusals(source, destination, options, message):
@@ -276,3 +264,10 @@ def test_refusals(source, destination, options, message):
     Path("text.ts").write_text("let a = 1")
     with pytest.raises(upreel.Refused, match=message):
         upreel.stream(source.format(free_port()), destination.format(free_port()), wait=0, **options)
+
+
+def test_options_that_have_no_effect_are_named(unpaced):
+    options = {"cluster_wait": 2, "deinterlace": "off", "field_order": "top", "no_color_lock": True, "give_up": 3}
+    report = upreel.stream(clips.simple(seconds=0.2), "out.m3u8", scale=2, model="fast", **options)
+    named = {note.split()[0] for note in report.notes if "has no effect" in note}
+    assert named == {"--cluster-wait", "--field-order", "--no-color-lock", "--give-up"}

@@ -1,32 +1,70 @@
 """The places that a stream comes from and goes to."""
 
+import re
 import socket
-from dataclasses import dataclass
+import ssl
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
+import av
+
 from upreel.errors import Refused
 from upreel.files import is_url
+from upreel.media.network import tls_options
 
 PORTS = {"rtmp": 1935, "rtmps": 443, "rtsp": 554, "rtsps": 322, "http": 80, "https": 443, "udp": None, "tcp": None}
 SENT_TO = ("rtmp", "rtmps", "udp", "tcp")
 SILENT_SECONDS = 5  # after which a connection counts as dropped
+OPEN_SECONDS = 20  # a source may have to be read up to its next keyframe
 
 
 @dataclass(frozen=True)
 class Address:
     kind: Literal["network", "pipe", "file"]
-    url: str  # for FFmpeg
+    url: str = field(repr=False)  # for FFmpeg
     name: str  # for messages, without the password or the stream key
     scheme: str = ""
     path: Path | None = None
 
+    @property
+    def uses_tls(self) -> bool:
+        return self.scheme in ("rtmps", "rtsps", "https")
+
     def knock(self) -> None:
-        """FFmpeg stops every thread while it connects an output, so first see that someone is there."""
-        if self.scheme.startswith("rtmp"):
+        """FFmpeg stops every thread while it connects an output, so first see that a trusted server is there."""
+        if self.scheme.startswith("rtmp") or self.uses_tls:
             parts = urlsplit(self.url)
-            socket.create_connection((parts.hostname, parts.port or PORTS[self.scheme]), SILENT_SECONDS).close()
+            with socket.create_connection((parts.hostname, parts.port or PORTS[self.scheme]), SILENT_SECONDS) as plain:
+                if self.uses_tls:
+                    tls_context().wrap_socket(plain, server_hostname=parts.hostname).close()
+
+
+def tls_context() -> ssl.SSLContext:
+    """Trusts what FFmpeg is told to trust."""
+    context, file = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), tls_options()["ca_file"]
+    try:
+        context.load_verify_locations(file)
+    except OSError:
+        raise Refused(f"cannot read certificates from {file}: set SSL_CERT_FILE to a PEM file") from None
+    return context
+
+
+def without_login(url: str) -> str:
+    return re.sub(r"^(\w+://)[^/?#]*@", r"\1", url)
+
+
+def reason_of(error: Exception) -> str:
+    """Words for a failure. The full text of FFmpeg's errors holds the address, with its password or key."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return (
+            f"the server's certificate is not trusted ({error.verify_message.rstrip('.')}):"
+            " check the host's name, or set SSL_CERT_FILE to the certificate of its authority"
+        )
+    if isinstance(error, av.ExitError):
+        return "it sent nothing in time"
+    return getattr(error, "strerror", None) or str(error)
 
 
 def source_address(text: str) -> Address:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+CLOCK = 90_000  # ticks a second
 START = 1.0  # seconds, which leaves room for tracks that began before the first packet
 BACKWARD, FORWARD = 0.1, 5.0  # a step beyond these is a jump
 NEAR = 10.0  # tracks of one programme are no further apart in the stream

@@ -1,26 +1,31 @@
 """Reads a live source for as long as it lasts, connecting again when it drops."""
 
+import ssl
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from math import inf
 
 import av
 from av.container import InputContainer
 
 from upreel.errors import Refused
 from upreel.jobs.overlap import Ahead
-from upreel.live.addresses import SILENT_SECONDS, Address
-from upreel.live.clock import Clock
+from upreel.live.addresses import OPEN_SECONDS, SILENT_SECONDS, Address, reason_of
+from upreel.live.clock import CLOCK, NEAR, Clock
+from upreel.live.inputs import Input
 from upreel.live.options import LiveOptions
 from upreel.live.pacing import Pacer
-from upreel.live.sink import CLOCK, Sink
+from upreel.live.playlist import Position
+from upreel.live.sink import Sink
+from upreel.live.stopping import Blocked, Stop
 from upreel.live.tally import LiveTally
 from upreel.live.tracks import Tracks
-from upreel.media.location import DECODER_OPTIONS, confinement, demuxed
+from upreel.live.watchdog import AudioWatchdog, PictureWatchdog
+from upreel.media.location import demuxed
 from upreel.media.picture import Picture
 from upreel.media.pyav import as_fraction, stream_of
 from upreel.media.source import OnePassSource, picture_stream
@@ -28,25 +33,6 @@ from upreel.media.timeline import USUAL_RATES
 
 QUEUE_BYTES, QUEUE_PACKETS = 64 << 20, 900
 RETRY_SECONDS = 0.5
-OPEN_SECONDS = 20  # a source may have to be read up to its next keyframe
-NETWORK_OPTIONS = {
-    "tls_verify": "1",
-    "rtsp_transport": "tcp",
-    "overrun_nonfatal": "1",
-    "fifo_size": "200000",  # of 188-byte packets
-    "buffer_size": str(8 << 20),
-}
-
-
-class Stop:
-    """Set by the caller's event, which may be shared among streams, or by this stream's own end."""
-
-    def __init__(self, given: threading.Event | None) -> None:
-        self._given, self._own = given or threading.Event(), threading.Event()
-        self.set, self.wait = self._own.set, self._given.wait
-
-    def is_set(self) -> bool:
-        return self._given.is_set() or self._own.is_set()
 
 
 class Connection(OnePassSource):
@@ -80,85 +66,169 @@ class Feed:
         self.pacer, self.tally, self.stop = pacer, tally, stop
         self._clock, self._last_time = Clock(), 0
         self._arrivals: deque[tuple[int | None, float]] = deque(maxlen=64)  # of the packets inside the decoder
-        self._has_ended = False
+        self.position: Position | None = None  # up to which an earlier run has played this source
+        self._input, self._watchdog = Input(address), PictureWatchdog(inf)
+        self._audio_codecs: list[str] = []
+        self._has_ended = self._is_recorded = False
+
+    def close(self) -> None:
+        self._input.close()
 
     def connections(self) -> Iterator[Connection]:
         """Each is to be read to its end before the next is asked for."""
-        deadline, is_first = time.monotonic() + self.options.wait, True
+        name, is_network = self.address.name, self.address.kind == "network"
+        deadline, is_first, reason = time.monotonic() + self.options.network_wait, True, ""
         while not (self.stop.is_set() or self._has_ended):
+            began = time.monotonic()
             try:
                 for connection in self._connect(is_first):
                     self.tally.source_reconnects += not is_first
                     is_first = False
                     yield connection
-                    patience = self.options.give_up
-                    deadline = time.monotonic() + (float("inf") if patience is None else patience)
+                    deadline = time.monotonic() + (inf if self.options.give_up is None else self.options.give_up)
+                if self._input.has_more:  # it has changed, and has not gone
+                    continue
                 reason = "it ended"
-            except (av.FFmpegError, _Unusable) as error:
-                reason = getattr(error, "strerror", None) or str(error)
+            except (av.FFmpegError, OSError, _Unusable) as error:
+                cause = self._input.error or error
+                reason = reason if reason and not is_network else reason_of(cause)
+                if isinstance(cause, ssl.SSLCertVerificationError):
+                    deadline = 0 if is_first else deadline
+                    self.tally.note(f"cannot read {name}: {reason}")
             if self.stop.is_set() or self._has_ended:
                 return
-            if self.address.kind != "network" or time.monotonic() >= deadline:
+            if not (is_network or self._input.has_more) or time.monotonic() >= deadline:
                 if is_first:
-                    raise Refused(f"cannot read {self.address.name}: {reason}")
-                self.tally.note(f"{self.address.name} was given up: {reason}")
+                    raise Refused(f"cannot read {name}: {reason}")
+                self.tally.note(f"{name} was given up: {reason}")
                 return
-            self.stop.wait(RETRY_SECONDS)
+            if not self._input.has_more:
+                self.stop.wait(began + RETRY_SECONDS - time.monotonic())
+
+    def _open(self, is_first: bool) -> InputContainer:
+        deadline = time.monotonic() + (self.options.pipe_wait if is_first else self._silence_limit(is_hls=False))
+
+        def is_late() -> bool:
+            """FFmpeg has no timeout for a pipe."""
+            has_appeared = is_first and self._input.has_begun
+            return self.address.kind == "pipe" and not has_appeared and time.monotonic() > deadline
+
+        try:
+            return self.stop.call(lambda: self._input.open(is_first=is_first), is_late=is_late)
+        except Blocked:
+            self._input.close()
+            raise _Unusable("it sent nothing in time") from None
+
+    def _silence_limit(self, *, is_hls: bool) -> float:
+        """A second more than FFmpeg waits, as the demuxer gives up its last packets only when that has timed out."""
+        if self.address.kind == "network" and not self._is_recorded:
+            return 1 + (OPEN_SECONDS if is_hls else SILENT_SECONDS)
+        if self.address.kind == "pipe" and self.options.give_up is not None:
+            return SILENT_SECONDS + self.options.give_up
+        return inf
 
     def _connect(self, is_first: bool) -> Iterator[Connection]:
-        is_network = self.address.kind == "network"
-        options = {**DECODER_OPTIONS, **(NETWORK_OPTIONS if is_network else {}), **confinement(is_live=is_network)}
-        options |= {} if is_first else {"live_start_index": "-1"}  # HLS would give its last few segments again
-        timeout = (OPEN_SECONDS, SILENT_SECONDS) if self.address.scheme[:4] != "http" else (OPEN_SECONDS,) * 2
-        container = av.open(self.address.url, "r", None, options, timeout=timeout if is_network else None)
-        is_recorded = not is_network or (self.address.scheme.startswith("http") and bool(container.duration))
-        if is_recorded and not is_first:  # a playlist that was closed, and would now play from its start
+        address, container = self.address, self._open(is_first)
+        is_on_a_server = address.scheme.startswith("http") and bool(container.duration)
+        if is_on_a_server and not is_first:  # a playlist that was closed, and would now play from its start
             self._has_ended = True
             return
+        self._is_recorded = address.kind == "file" or is_on_a_server
         try:
-            stream = picture_stream(container, self.address.name)
+            stream = picture_stream(container, address.name)
         except Refused as error:
             container.close()
-            raise _Unusable(str(error).removeprefix(self.address.name).strip()) from None
+            raise _Unusable(str(error).removeprefix(address.name).strip()) from None
+        if is_first and self._is_recorded:
+            self.position = self.sink.resume(self._input.identity(container))
+            if self.options.give_up is not None:
+                self.tally.note("--give-up has no effect: the stream ends when this recorded source does")
         leaves_out = self.options.leave_out_unheld or not is_first  # better than going off the air
-        tracks = Tracks(container, stream.index, self.sink.muxer, leaves_out=leaves_out)
+        tracks = Tracks(container, stream.index, self.sink.muxer, self._audio_codecs, leaves_out=leaves_out)
         self._clock.reconnected()
         self.sink.expect(tracks, self._last_time + 1)
         size = stream.codec_context.width * stream.codec_context.height * 3 * (stream.codec_context.name == "rawvideo")
         depth = max(min(QUEUE_BYTES // (size or 1), QUEUE_PACKETS), 4)
-        is_paced = self.address.kind == "file" or self.address.scheme.startswith("http")
-        with Ahead(self._read(container, stream, tracks, is_paced), lambda: depth, self.stop.is_set) as packets:
+        can_reopen = not self._is_recorded and (address.kind == "network" or self._input.has_more)
+        self._watchdog = PictureWatchdog(self._silence_limit(is_hls=container.format.name == "hls"))
+        dropped = threading.Event()
+        packets = self._read(container, stream, tracks, dropped, can_reopen=can_reopen)
+        if self.position:
+            packets = _from_keyframe(packets, self.position.times[0])
+        with Ahead(self._paced(packets), lambda: depth, lambda: self._is_over(dropped, can_reopen)) as ahead:
             try:
-                connection = Connection(self.address.name, stream, self._taken(iter(packets)))
+                connection = Connection(address.name, stream, self._taken(iter(ahead)))
             except Refused as error:
-                raise _Unusable(str(error).removeprefix(self.address.name).strip()) from None
-            for note in tracks.notes:
-                self.tally.note(note)
-            yield connection
-        if packets.has_ended:  # otherwise its thread is still waiting on the source, and lets go of it when that ends
+                raise _Unusable(str(error).removeprefix(address.name).strip()) from None
+            else:
+                for note in tracks.notes:
+                    self.tally.note(note)
+                self._audio_codecs[: len(tracks.audio_codecs)] = tracks.audio_codecs
+                yield connection
+            finally:
+                dropped.set()
+                self._input.end_part()
+        if ahead.has_ended:  # otherwise its thread is still waiting on the source, and lets go of it when that ends
             container.close()
-        self._has_ended = is_recorded
+        if (failure := self._input.error) and (self._is_recorded or address.uses_tls):
+            self.tally.note(f"a part of {address.name} could not be read: {reason_of(failure)}")
+        self._has_ended |= not self._input.has_more and (self._is_recorded or address.kind == "pipe")
+
+    def _is_over(self, dropped: threading.Event, can_reopen: bool) -> bool:
+        if self._watchdog.is_undecodable:
+            self.tally.note(f"for over {SILENT_SECONDS} s, no picture of {self.address.name} could be decoded")
+            if can_reopen:
+                dropped.set()
+        elif self._watchdog.is_silent:
+            dropped.set()
+            if self.address.kind == "pipe":
+                self.tally.note(f"{self.address.name} was given up: it sent no picture")
+            self._input.close()
+        return dropped.is_set() or self.stop.is_set()
 
     def _read(
-        self, container: InputContainer, picture: av.VideoStream, tracks: Tracks, is_paced: bool
-    ) -> Iterator[tuple[av.Packet, float]]:
-        """The picture's packets, with when each came. A file or a playlist is read no faster than it plays."""
+        self,
+        container: InputContainer,
+        picture: av.VideoStream,
+        tracks: Tracks,
+        dropped: threading.Event,
+        *,
+        can_reopen: bool,
+    ) -> Iterator[av.Packet]:
+        """The picture's packets. Those of the other tracks go to the sink."""
         step, ends = 1 / _rate_of(picture), dict[int, float]()
-        lead = None  # of the wall's clock over the feed's
-        with suppress(av.FFmpegError):
+        audio = [each for each in container.streams.audio if can_reopen and each.index in tracks.streams]
+        watchdogs = {each.index: AudioWatchdog(each) for each in audio}
+        first = self.position.times[0] / CLOCK - NEAR if self.position else 0  # earlier audio need not be converted
+        try:
             for packet in demuxed(container):
-                index, arrival = packet.stream_index, time.monotonic()
-                if not self._retime(packet, ends, step, arrival):
+                if dropped.is_set() or self.stop.is_set():
+                    return
+                # A recording's times must not depend on the wall's clock, or it could not be resumed.
+                if not self._retime(packet, ends, step, 0 if self._is_recorded else time.monotonic()):
                     continue
-                if index != picture.index:
+                index, seconds = packet.stream_index, (packet.dts or 0) / CLOCK
+                if index == picture.index:
+                    yield packet
+                elif index in watchdogs and watchdogs[index].has_changed(packet, seconds):
+                    return
+                elif seconds >= first:
                     for place, each in tracks.carried(packet):
                         self.sink.hold(tracks, place, each)
-                    continue
-                if is_paced:
-                    seconds = (packet.dts or 0) / CLOCK
-                    lead = max(lead, arrival - seconds - SILENT_SECONDS) if lead else arrival - seconds
-                    self.stop.wait(lead + seconds - arrival)
-                yield packet, time.monotonic()
+        except av.FFmpegError as error:
+            if self._is_recorded:
+                self.tally.note(f"{self.address.name} could not be read to its end: {reason_of(error)}")
+
+    def _paced(self, packets: Iterator[av.Packet]) -> Iterator[tuple[av.Packet, float]]:
+        """Each with when it came. A file or a playlist is read no faster than it plays."""
+        is_paced = self.address.kind == "file" or self.address.scheme.startswith("http")
+        lead = None  # of the wall's clock over the feed's
+        for packet in packets:
+            if is_paced and not (self.position and (packet.dts or 0) <= self.position.times[0]):
+                seconds, arrival = (packet.dts or 0) / CLOCK, time.monotonic()
+                lead = max(lead, arrival - seconds - SILENT_SECONDS) if lead else arrival - seconds
+                self.stop.wait(lead + seconds - arrival)
+            yield packet, time.monotonic()
 
     def _retime(self, packet: av.Packet, ends: dict[int, float], step: Fraction, arrival: float) -> bool:
         """Put a packet on the feed's clock, and say whether it falls after the start."""
@@ -185,13 +255,16 @@ class Feed:
             with self.tally.idle.running():
                 packet, arrival = next(packets, (None, 0))
             if packet is None:
-                yield None
+                if not self.stop.is_set():  # a flush in mid-stream skips the B-frames that have not come
+                    yield None
                 return
             self.pacer.take((packet.dts or 0) / CLOCK, arrival, has_waited=arrival >= asked)
             is_skipping = not packet.is_keyframe and (is_skipping or self.pacer.skips_decoding)
             if is_skipping:
                 self.tally.frames_dropped += 1
+                self._watchdog.reset()
                 continue
+            self._watchdog.count_packet()
             self._arrivals.append((packet.pts, arrival))
             yield packet
 
@@ -203,6 +276,20 @@ class Feed:
             arrival = next((when for pts, when in reversed(self._arrivals) if pts == stamp), latest)
             self._last_time = self._last_time + step if stamp is None else max(stamp, self._last_time + 1)
             yield replace(picture, time=self._last_time, duration=step, arrival=arrival)
+            self._watchdog.count_picture()
+
+
+def _from_keyframe(packets: Iterator[av.Packet], time: int) -> Iterator[av.Packet]:
+    """Leave out what comes before the last keyframe at or before a time. Seeking would miss jumps in the clock."""
+    group: list[av.Packet] = []
+    for packet in packets:
+        if packet.is_keyframe and packet.pts is not None and packet.pts <= time:
+            group.clear()
+        group.append(packet)
+        if packet.pts is None or (packet.dts or 0) >= time:  # pictures without times have to be counted
+            break
+    yield from group
+    yield from packets
 
 
 class _Unusable(Exception):

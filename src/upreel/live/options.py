@@ -1,13 +1,18 @@
 """What a stream takes besides the settings of a file."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from math import inf
 from typing import Annotated, Any
 
 from upreel.errors import Refused
+from upreel.live.addresses import Address
 from upreel.options import Option, check, flag, shown, switch
 from upreel.settings import Settings, quantity
 
+USUAL_WAIT_SECONDS = 10
+WAIT = Option("S", "How long the source and the destination may take to appear. Default: 10; for a pipe, for ever.")
 MOST_MUX_RATE = 2 * 10**9  # FFmpeg holds it in 32 bits
 OF_FILES = ("audio_from", "start", "salvage", "frame_rate", "chunk_seconds", "work_dir", "record", "max_memory")
 
@@ -16,7 +21,7 @@ OF_FILES = ("audio_from", "start", "salvage", "frame_rate", "chunk_seconds", "wo
 class LiveOptions:
     """The options of `upreel live` alone, under the same names."""
 
-    wait: Annotated[float, Option("S", "How long the source and the destination may take to appear.")] = 10
+    wait: Annotated[float | None, WAIT] = None
     give_up: Annotated[float | None, Option("S", "End when the source has been gone this long. Default: never.")] = None
     hls_window: Annotated[int, Option("N", "Keep only the last N HLS segments; 0 keeps all.")] = 0
     append: Annotated[bool, switch("Continue an HLS playlist that exists.")] = False
@@ -32,6 +37,15 @@ class LiveOptions:
         if self.mux_rate is not None and not 100_000 <= quantity(self.mux_rate) <= MOST_MUX_RATE:
             raise Refused(f"--mux-rate {shown(self.mux_rate)} must be from 100k to 2G bits a second, such as 12M")
 
+    @property
+    def network_wait(self) -> float:
+        return USUAL_WAIT_SECONDS if self.wait is None else self.wait
+
+    @property
+    def pipe_wait(self) -> float:
+        """The program at the other end of a pipe may be waiting for its own source, so only `--wait` limits it."""
+        return inf if self.wait is None else self.wait
+
 
 def live_settings(options: Mapping[str, Any]) -> tuple[Settings, LiveOptions]:
     names = {field.name for field in fields(LiveOptions)}
@@ -44,7 +58,28 @@ def live_settings(options: Mapping[str, Any]) -> tuple[Settings, LiveOptions]:
         raise Refused(f"a stream cannot be {settings.codec}: use --codec h264 or hevc")
     if settings.deinterlace == "film":
         raise Refused("--deinterlace film needs most of a second of later frames, which a stream cannot wait for")
+    for name, value in settings.encoder_options.items():
+        if re.search(r"(^|[:=])(bf|bframes)=(?!0(:|$))", f"{name}={value}"):
+            raise Refused(f"--encoder-option {name}={value} asks for B-frames, which a stream does not have")
     own = LiveOptions(**{name: value for name, value in given.items() if name in names})
+    if own.append and settings.overwrite:
+        raise Refused("--append and --overwrite cannot be used together")
     if own.mux_rate and not 0 < (settings.bits_a_second or 0) < quantity(own.mux_rate):
         raise Refused("--mux-rate pads a stream that has a lower --bitrate, with room for its audio")
     return settings, own
+
+
+def check_applies(settings: Settings, options: LiveOptions, destination: Address) -> None:
+    """Refuse an option that would do nothing here."""
+    of_playlists = {
+        "--hls-window": options.hls_window,
+        "--append": options.append,
+        "--overwrite": settings.overwrite,
+    }
+    for name, is_given in of_playlists.items():
+        if is_given and destination.kind != "file":
+            raise Refused(f"{name} is for an HLS playlist, and not for {destination.name}: leave it out")
+    if options.mux_rate and (destination.kind == "file" or destination.scheme.startswith("rtmp")):
+        raise Refused("--mux-rate is for MPEG-TS, over UDP, TCP or a pipe")
+    if (settings.workers or 1) > 1 and not settings.cluster:
+        raise Refused("--workers is for a stream on a cluster: add --cluster, or leave it out")

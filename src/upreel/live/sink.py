@@ -2,12 +2,13 @@
 
 import errno
 import heapq
+import ssl
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
 from itertools import count
 from typing import NamedTuple
@@ -17,22 +18,26 @@ from av.container import OutputContainer
 
 from upreel.errors import Refused, UpreelError
 from upreel.jobs.overlap import in_background
-from upreel.live.addresses import SILENT_SECONDS, Address
+from upreel.live.addresses import SILENT_SECONDS, Address, reason_of
+from upreel.live.clock import CLOCK
 from upreel.live.options import LiveOptions
+from upreel.live.outputs import Pipe, open_muxer
+from upreel.live.playlist import SEGMENT_SECONDS, Playlist, Position
+from upreel.live.segments import SHORTEST, Segmenter
+from upreel.live.stopping import Blocked, Stop
 from upreel.live.tally import LiveTally
 from upreel.live.tracks import Tracks
 from upreel.media.carrying import copy_tags
 from upreel.media.encoding import Encoded, Encoding
-from upreel.media.location import numbers_of
 from upreel.media.muxing import make_rising
 from upreel.media.picture import Picture
-from upreel.settings import quantity
 
-CLOCK = 90_000
-KEYFRAME_SECONDS = 2
+GRACE_SECONDS = 2  # that a write may take once the stream is told to stop
 RETRY_SECONDS = 0.5
 LEAD = CLOCK // 20  # by which other tracks go ahead, since a muxer holds a picture until they have passed it
 MOST_HELD = 200_000  # packets of other tracks, while no picture comes
+
+Packets = list[tuple[int, av.Packet]]  # each with its track's index in the output
 
 
 class _Held(NamedTuple):
@@ -46,8 +51,10 @@ class _Held(NamedTuple):
 class Sink:
     """The muxer is told not to interleave, as it would wait for every track. A picture goes out at once."""
 
-    def __init__(self, address: Address, options: LiveOptions, tally: LiveTally, *, overwrite: bool) -> None:
-        self.address, self.options, self.tally = address, options, tally
+    def __init__(
+        self, address: Address, options: LiveOptions, tally: LiveTally, stop: Stop, *, overwrite: bool, is_restart: bool
+    ) -> None:
+        self.address, self.options, self.tally, self.stop = address, options, tally, stop
         self.muxer = "hls" if address.kind == "file" else "flv" if address.scheme.startswith("rtmp") else "mpegts"
         self._held, self._lock = list[_Held](), threading.Lock()
         self._numbers = count()
@@ -56,45 +63,56 @@ class Sink:
         self._knock: Future | None = None
         self._last: dict[int, int] = {}
         self._tracks: Tracks
-        self._is_new = True
+        self._is_new, self._is_blocked, self._track_changes, self._failure = True, False, 0, ""
         self._has_sent, self._last_keyframe, self._began = False, 0, time.monotonic()
-        if options.mux_rate and self.muxer != "mpegts":
-            raise Refused("--mux-rate is for MPEG-TS, over UDP, TCP or a pipe")
+        self._resumed: dict[int, int] = {}  # for each track, the last time that an earlier run sent
+        self._pipe = Pipe(address, options.pipe_wait) if address.kind == "pipe" else None
+        self._segmenter: Segmenter | None = None
         if self.muxer == "hls":
-            self._check_playlist(overwrite)
+            self._segmenter = Segmenter(
+                Playlist(address, options, tally.note, overwrite=overwrite), is_restart=is_restart
+            )
 
-    def _check_playlist(self, overwrite: bool) -> None:
-        path = self.address.path
-        assert path
-        if "%" in str(path):
-            raise Refused(f"cannot write {path}: HLS takes a % in a path for a number, so choose a name without one")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise Refused(f"cannot make the folder {path.parent}: {error.strerror}") from None
-        self._segments = path.with_name(f"{path.stem}_%06d.ts")
-        is_continued = self.options.append and path.exists()
-        if (path.exists() or numbers_of(self._segments)) and not (overwrite or self.options.append):
-            raise Refused(f"{self.address.name} or its segments exist: choose another name, --append or --overwrite")
-        self._appends = is_continued
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self._segmenter:
+                stack.enter_context(self._segmenter.playlist.owned())
+            if self._pipe:
+                stack.callback(self._pipe.close)
+            self._wait_for_a_listener()
+            try:
+                yield
+            except BaseException:
+                self._close_after_failure()
+                raise
 
-    def wait_for_a_listener(self, is_stopped: Callable[[], bool]) -> None:
-        while not is_stopped():
+    def _wait_for_a_listener(self) -> None:
+        while not self.stop.is_set():
             try:
                 return self.address.knock()
             except OSError as error:
-                if time.monotonic() - self._began >= self.options.wait:
-                    raise Refused(f"cannot reach {self.address.name}: {error.strerror or error}") from None
-                time.sleep(RETRY_SECONDS)
+                is_untrusted = isinstance(error, ssl.SSLCertVerificationError)
+                if is_untrusted or time.monotonic() - self._began >= self.options.network_wait:
+                    raise Refused(f"cannot reach {self.address.name}: {reason_of(error)}") from None
+                self.stop.wait(RETRY_SECONDS)
+
+    def resume(self, source: str) -> Position | None:
+        """Where a recorded source goes on from, if the destination already has its start."""
+        position = self._segmenter.resume(source) if self._segmenter else None
+        self._resumed = dict(enumerate(position.times)) if position else {}
+        return position
 
     def expect(self, tracks: Tracks, start: int) -> None:
         """The tracks that go with the pictures from a time on."""
         self._expected.append((tracks, start))
 
     def hold(self, tracks: Tracks, place: int, packet: av.Packet) -> None:
+        ticks = _ticks(packet)
+        if 1 + place in self._resumed and ticks <= self._resumed[1 + place]:
+            return
         with self._lock:
             push = heapq.heappush if len(self._held) < MOST_HELD else heapq.heappushpop
-            ticks = round((packet.dts or 0) * packet.time_base * CLOCK)
             push(self._held, _Held(ticks, next(self._numbers), tracks, place, packet))
 
     def wants_keyframe(self, picture: Picture) -> bool:
@@ -102,42 +120,76 @@ class Sink:
         while self._expected and self._expected[0][1] <= picture.time:
             tracks, _ = self._expected.popleft()
             if self._output and tracks.signature != self._tracks.signature:
-                self.close()
+                self._track_changes += 1
+                self._attempt(self._end_tracks)
             self._tracks = tracks
-        is_due = picture.time - self._last_keyframe >= KEYFRAME_SECONDS * CLOCK - picture.duration // 2
+        is_due = picture.time - self._last_keyframe >= SEGMENT_SECONDS * CLOCK - picture.duration // 2
         return is_due or (not self._output and (not self._knock or self._knock.done()))
 
     def write(self, encoded: Encoded, picture: Picture, encoding: Encoding) -> None:
-        self._last_keyframe = picture.time if encoded.is_keyframe else self._last_keyframe
+        # A keyframe that the encoder adds by itself, as at a cut, must not put off the end of a segment.
+        if encoded.is_keyframe and (not self._output or picture.time - self._last_keyframe >= SHORTEST):
+            self._last_keyframe = picture.time
         if self._knock and self._knock.done() and encoded.is_keyframe:
-            self._knock = self._knocking() if self._knock.exception() else None
+            if isinstance(error := self._knock.exception(), ssl.SSLCertVerificationError):
+                self.tally.note(f"cannot reach {self.address.name}: {reason_of(error)}")
+            self._knock = self._knocking() if error else None
         others = self._release(picture.time + LEAD)
-        if not self._output and (self._knock or not encoded.is_keyframe):
-            self.tally.frames_unsent += 1
-            return
-        try:
-            output = self._output = self._output or self._open(encoding)
-            packet = av.Packet(len(encoded.data))
-            packet.update(encoded.data)
-            packet.pts, packet.dts, packet.duration = picture.time, picture.time, picture.duration
-            packet.time_base, packet.is_keyframe = Fraction(1, CLOCK), encoded.is_keyframe
-            self._send(output, [(0, packet), *others])
-        except (av.FFmpegError, OSError) as error:
-            self._lose(error)
-        else:
+        can_send = self._output or (encoded.is_keyframe and not self._knock)
+        if can_send and self._attempt(lambda: self._write(encoded, picture, encoding, others)):
             self.tally.sent(picture.arrival)
+        else:
+            self.tally.frames_unsent += 1
 
-    def _release(self, until: float) -> list[tuple[int, av.Packet]]:
+    def _write(self, encoded: Encoded, picture: Picture, encoding: Encoding, others: Packets) -> None:
+        if self._segmenter and encoded.is_keyframe and self._segmenter.is_due(picture.time):
+            self._close(picture.time)
+        output = self._output = self._output or self._open(encoding, picture)
+        packet = av.Packet(len(encoded.data))
+        packet.update(encoded.data)
+        packet.pts, packet.dts, packet.duration = picture.time, picture.time, picture.duration
+        packet.time_base, packet.is_keyframe = Fraction(1, CLOCK), encoded.is_keyframe
+        self._send(output, [(0, packet), *others])
+
+    def _attempt(self, action: Callable[[], None], *, is_last: bool = False) -> bool:
+        """Use the muxer, and say whether that worked. Only a pipe or a connection can block for ever."""
+        if self._is_blocked:
+            return False
+        try:
+            action() if self._segmenter else self.stop.call(action, grace=GRACE_SECONDS)
+        except Blocked:
+            self._is_blocked = True
+            self.tally.note(f"{self.address.name} was not being read when the stream was stopped, so it lacks the end")
+        except (av.FFmpegError, OSError) as error:
+            self._lose(error, is_last=is_last)
+        else:
+            return True
+        return False
+
+    def _release(self, until: float) -> Packets:
         due = []
         with self._lock:
             while self._held and self._held[0].time <= until:
                 due.append(heapq.heappop(self._held))
         return [(1 + held.place, held.packet) for held in due if held.tracks.signature == self._tracks.signature]
 
-    def _send(self, output: OutputContainer, packets: list[tuple[int, av.Packet]]) -> None:
+    def _end_tracks(self) -> None:
+        """Send the rest of the present tracks, before others take their place."""
+        with self._lock:
+            last = max((held.time for held in self._held if held.tracks is self._tracks), default=-1)
+        self._flush(last)
+
+    def _flush(self, until: float) -> None:
+        if self._output:
+            self._send(self._output, self._release(until))
+            self._close()
+
+    def _send(self, output: OutputContainer, packets: Packets) -> None:
         if self._last:  # the first picture must come first, as the header is made from it
-            packets.sort(key=lambda each: (each[1].dts or 0) * each[1].time_base)
+            packets.sort(key=lambda each: _ticks(each[1]))
         for index, packet in packets:
+            if self._segmenter:
+                self._segmenter.record(index, _ticks(packet), packet.duration or 0)
             packet.stream = output.streams[index]
             if self._last:
                 make_rising(packet, self._last, is_strict=True)
@@ -146,44 +198,42 @@ class Sink:
         self.tally.destination_reconnects += self._has_sent and self._is_new and self.address.kind == "network"
         self._has_sent, self._is_new = True, False
 
-    def _open(self, encoding: Encoding) -> OutputContainer:
-        options = {"max_interleave_delta": "1", "flush_packets": "1", "avoid_negative_ts": "disabled"}
-        options |= {"rw_timeout": str(SILENT_SECONDS * 10**6), "tls_verify": "1", "tcp_nodelay": "1"}
-        if self.muxer == "hls":
-            flags = ["independent_segments", "temp_file", *["append_list"] * (self._appends or self._has_sent)]
-            options |= {
-                "hls_time": str(KEYFRAME_SECONDS - 0.1),
-                "hls_list_size": str(self.options.hls_window),
-                "hls_flags": "+".join(flags + ["delete_segments"] * bool(self.options.hls_window)),
-                "hls_segment_filename": f"file:{self._segments}",
-            }
-        elif self.muxer == "flv":
-            options["flvflags"] = "no_duration_filesize"
-        else:
-            options |= {"pkt_size": "1316", "omit_video_pes_length": "0"}
-            if rate := quantity(self.options.mux_rate):
-                options |= {"muxrate": str(rate), "max_delay": "700000"}
-        output = av.open(self.address.url, "w", self.muxer, container_options=options)
+    def _open(self, encoding: Encoding, picture: Picture) -> OutputContainer:
+        target = self._segmenter.begin(picture) if self._segmenter else self._pipe or self.address
+        output = open_muxer(target, self.options, self._track_changes)
         size = {"width": encoding.format.width, "height": encoding.format.height}
         output.add_mux_stream(encoding.codec, encoding.rate, time_base=Fraction(1, CLOCK), **size)
         for held in self._tracks.streams.values():
-            target = output.add_stream_from_template(held, opaque=True)
-            copy_tags(held, target)
-            target.disposition = held.disposition
+            stream = output.add_stream_from_template(held, opaque=True)
+            copy_tags(held, stream)
+            stream.disposition = held.disposition
         self._last, self._is_new = {}, True
         return output
 
-    def _lose(self, error: av.FFmpegError | OSError) -> None:
-        self.close()
-        reason = error.strerror or error
-        if error.errno == errno.EPIPE and self.address.kind == "pipe":
-            raise UpreelError("the program reading the output closed it") from error
-        if self.address.kind != "network":
-            raise UpreelError(f"cannot write {self.address.name}: {reason}") from error
-        if not self._has_sent and time.monotonic() - self._began > self.options.wait + SILENT_SECONDS:
-            raise Refused(f"{self.address.name} does not take the stream: {reason}") from None
-        self.tally.frames_unsent += 1
-        self._knock = self._knocking()
+    def _close(self, next_time: int | None = None) -> None:
+        output, self._output = self._output, None
+        if output:
+            output.close()
+            if self._segmenter:
+                self._segmenter.publish(next_time)
+
+    def _lose(self, error: av.FFmpegError | OSError, *, is_last: bool) -> None:
+        output, self._output = self._output, None
+        with suppress(av.FFmpegError, OSError):  # it fails again, for the same reason
+            if output:
+                output.close()
+        name, is_network = self.address.name, self.address.kind == "network"
+        self._failure = reason = reason_of(error)
+        if is_last and self.stop.is_set() and (is_network or error.errno == errno.EPIPE):
+            self.tally.note(f"{name} did not take the end of the stream: {reason}")  # it may have been stopped too
+        elif error.errno == errno.EPIPE and not is_network:
+            raise UpreelError("the program reading the output closed it") from None
+        elif is_last or not is_network:
+            raise UpreelError(f"cannot write {name}: {reason}") from None
+        elif not self._has_sent and time.monotonic() - self._began > self.options.network_wait + SILENT_SECONDS:
+            raise Refused(f"{name} does not take the stream: {reason}") from None
+        else:
+            self._knock = self._knocking()
 
     def _knocking(self) -> Future:
         def knock() -> None:
@@ -192,15 +242,22 @@ class Sink:
 
         return in_background(knock)
 
-    def finish(self, end: float) -> None:
-        """Send the other tracks up to a time, and close."""
-        with suppress(av.FFmpegError, OSError):
-            if self._output:
-                self._send(self._output, self._release(end))
-        self.close()
+    def finish(self, end: float, *, is_complete: bool) -> None:
+        """Send the other tracks up to a time, and close. `is_complete` says that the source has no more."""
+        self._attempt(lambda: self._flush(end), is_last=True)
+        if self._segmenter:
+            self._segmenter.end(is_complete=is_complete)
+        if self._failure and not self._has_sent and not self.stop.is_set():
+            raise Refused(f"{self.address.name} does not take the stream: {self._failure}")
 
-    def close(self) -> None:
-        output, self._output = self._output, None
-        with suppress(av.FFmpegError, OSError):
-            if output:
-                output.close()
+    def _close_after_failure(self) -> None:
+        """Keep what can be kept. The first error is the one to report."""
+        with suppress(UpreelError):
+            self._attempt(self._close, is_last=True)
+        with suppress(UpreelError):
+            if self._segmenter and self._has_sent:
+                self._segmenter.end(is_complete=False)
+
+
+def _ticks(packet: av.Packet) -> int:
+    return round((packet.dts or 0) * packet.time_base * CLOCK)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -13,7 +13,7 @@ from upreel.files import is_url
 from upreel.jobs.destination import Destination
 from upreel.jobs.naming import is_folder
 from upreel.live.addresses import destination_address, source_address
-from upreel.live.options import live_settings
+from upreel.live.options import check_applies, live_settings
 from upreel.media.location import is_sequence, numbered, numbers_of
 from upreel.models.catalogue import BUILT_IN, CATALOGUE
 from upreel.models.loading import is_model_reference
@@ -51,6 +51,9 @@ class Guard:
         parts = live_settings(options) if kind == "stream" else (Settings.of(options),)
         self._settings(parts[0])
         (self._stream if kind == "stream" else self._job)(source, output)
+        if len(parts) == 2:
+            settings, own = parts
+            check_applies(replace(settings, cluster=self.config.cluster), own, destination_address(output))
         given = {
             field.name: value
             for part in parts

@@ -117,9 +117,9 @@ class _Worker(Milestones):
         settings, own = live_settings(options)
         stop = StopEvent(self.heartbeat)
         in_background(self.stop.poll, None).add_done_callback(lambda _: stop.set())
-        if self.command.job.report:  # it ran before, so a missing source counts as a dropped connection
-            own = replace(own, append=True, wait=UNLIMITED_SECONDS if own.give_up is None else own.give_up)
-        session = Session(source, output, settings, own, stop)
+        if is_restart := bool(self.command.job.report):  # a missing source then counts as a dropped connection
+            own = replace(own, wait=UNLIMITED_SECONDS if own.give_up is None else own.give_up)
+        session = Session(source, output, settings, own, stop, is_restart=is_restart)
         with self._machines(settings) as machines:
             report = session.run(Models(settings, machines), self._stream_progress)
         return report.as_dict() if report else None

@@ -1,0 +1,41 @@
+"""Ends a stream on request, even while it waits on a source or a destination."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import wait
+from math import inf
+
+from upreel.jobs.overlap import in_background
+
+POLL_SECONDS = 0.1
+
+
+class Blocked(Exception):
+    """A call did not return in time, and its thread was left behind."""
+
+
+class Stop:
+    """Set by the caller's event, which may be shared among streams, or by this stream's own end."""
+
+    def __init__(self, given: threading.Event | None) -> None:
+        self._given, self._own = given or threading.Event(), threading.Event()
+        self.set, self.wait = self._own.set, self._given.wait
+
+    def is_set(self) -> bool:
+        return self._given.is_set() or self._own.is_set()
+
+    def call[Result](
+        self, function: Callable[[], Result], *, grace: float = 0, is_late: Callable[[], bool] = lambda: False
+    ) -> Result:
+        """Run a function in a thread, as FFmpeg's reads and writes cannot be interrupted.
+
+        Raises `Blocked` once `is_late()`, or `grace` seconds after the stop.
+        """
+        future, deadline = in_background(function), inf
+        while not wait([future], POLL_SECONDS).done:
+            if self.is_set():
+                deadline = min(deadline, time.monotonic() + grace)
+            if time.monotonic() >= deadline or is_late():
+                raise Blocked
+        return future.result()

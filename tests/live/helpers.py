@@ -1,0 +1,47 @@
+"""What the tests of live streams share."""
+
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+
+import upreel
+from tests import clips
+
+LIVE = f"{clips.H264} -g 12"
+QUICK = {"scale": 2, "model": "fast"}
+
+
+@contextmanager
+def streaming(source, destination, **options):
+    """Gives a function that returns the latest report."""
+    stop, reports = threading.Event(), [None]
+
+    def latest():
+        return future.result() if future.done() else reports[-1]
+
+    with ThreadPoolExecutor(1) as pool:
+        options |= {"scale": 2, "wait": 30, "stop": stop, "observe": reports.append}
+        future = pool.submit(upreel.stream, source, destination, **options)
+        try:
+            yield latest
+        finally:
+            stop.set()
+    future.result()
+
+
+def segments(playlist="out.m3u8"):
+    path = Path(playlist)
+    return [path.with_name(name) for name in re.findall(r"(?m)^[^#].*", path.read_text())] if path.exists() else []
+
+
+def decoded(playlist="out.m3u8", kind="video"):
+    """The frames of each segment in turn, which must decode by itself."""
+    frames = []
+    for path in segments(playlist):
+        with av.open(str(path)) as container:
+            frames += container.decode(**{kind: 0})
+    return frames
