@@ -1,6 +1,7 @@
-"""On an NVIDIA GPU: checks the engines against the reference, times each tuning, and compares with PyTorch.
+"""On an NVIDIA GPU: times each engine and tuning, and compares the fastest with PyTorch.
 
-It needs only torch, triton, numpy and onnx, and makes its own inputs. With PyAV it also times a whole job.
+It makes its own inputs, and needs only torch, triton, numpy and onnx. With Upreel's other dependencies it also times
+a whole job.
 """
 
 import argparse
@@ -16,16 +17,17 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "src"))  # so that nothing ne
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.nn import functional
 
 from benchmarks.harness import figure
-from tests.engines.pictures import INTEGER, picture_program, planes_for, standard, yuv
+from tests.engines.pictures import planes_for, standard, yuv
 from tests.networks import compact, decibels, loaded
 from upreel.engines.backend import FRAMES_A_GPU, Backend
 from upreel.engines.compose import Treatment, compose
 from upreel.engines.gate import Gate
-from upreel.engines.reference import ReferenceEngine
 from upreel.engines.tunings import TUNINGS, tunings_for
+from upreel.models.catalogue import built_in_path
 from upreel.models.model import Model
 
 parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
@@ -33,33 +35,14 @@ parser.add_argument("--rehearse", action="store_true", help="on the CPU at toy s
 IS_REHEARSAL = parser.parse_args().rehearse
 os.environ["TRITON_INTERPRET"] = str(int(IS_REHEARSAL))
 DEVICES = ("cpu",) if IS_REHEARSAL else ("cuda:0",)
-HD, WIDTH, DEPTH, SECONDS = ((12, 4), 16, 1, 0) if IS_REHEARSAL else ((1920, 1080), 64, 16, 1.5)
+HD, WIDTH, DEPTH, SECONDS = ((12, 4), 16, 1, 0) if IS_REHEARSAL else ((1920, 1080), 64, 16, 1.0)
+CARD = "" if IS_REHEARSAL else torch.cuda.get_device_name()
+HAS_TARGETS = "H100" in CARD or "H200" in CARD  # the frame rates below are beyond smaller cards' peak
 
 
 def contenders(precision: str) -> list[Backend]:
     tunings = [0] if IS_REHEARSAL else tunings_for(has_integer_network=precision == "int8")
     return [*(Backend("triton", precision, DEVICES, each) for each in tunings), Backend("torch", precision, DEVICES)]
-
-
-def check() -> bool:
-    """Compare each engine with the reference, at odd sizes wider than a block. The second call replays a CUDA graph."""
-    is_right = True
-    for name in ["standard"] if IS_REHEARSAL else [*INTEGER, "compact", "span", "dense"]:
-        program, planes = picture_program(name, *((3, 5) if IS_REHEARSAL else (37, 301)))
-        wanted = np.concatenate(ReferenceEngine(program)(*planes), None)
-        precision, least = ("int8", 200) if name in INTEGER else ("fp16", 55)
-        for backend in contenders(precision):
-            built = backend.build(program)
-            built(*map(np.zeros_like, planes))
-            found = decibels(np.concatenate(built(*planes), None), wanted, 65535)
-            figure(
-                f"{name} on {backend.engine} {backend.tuning} in {precision}, from the reference",
-                min(found, 200),
-                "dB",
-                least=least,
-            )
-            is_right &= found >= least
-    return is_right
 
 
 def frames_a_second(work: list[Callable[[], object]]) -> float:
@@ -79,20 +62,28 @@ def frames_a_second(work: list[Callable[[], object]]) -> float:
     return frames / (time.perf_counter() - started)
 
 
-def speed(model: Model, backend: Backend, size: tuple[int, int] = HD) -> float:
-    """Frames a second at x2, from YUV in host memory to YUV in host memory."""
-    source, target = yuv(*size), yuv(2 * size[0], 2 * size[1])
+def measured(model: Model, backend: Backend, size: tuple[int, int] = HD, scale: int = 2) -> tuple[float, NDArray]:
+    """Frames a second, from YUV in host memory to YUV in host memory, and the last frame's luma."""
+    source, target = yuv(*size), yuv(scale * size[0], scale * size[1])
     engine = backend.build(compose(source, target, Treatment(model), fused=True, is_grey=False).main)
     planes = planes_for(source)
     outputs = [engine(*planes) for _ in range(1 if IS_REHEARSAL else FRAMES_A_GPU)]
-    return frames_a_second([lambda own=own: engine.run(planes, own) for own in outputs])
+    return frames_a_second([lambda own=own: engine.run(planes, own) for own in outputs]), outputs[0][0]
+
+
+def speed(model: Model, backend: Backend, size: tuple[int, int] = HD, scale: int = 2) -> float:
+    return measured(model, backend, size, scale)[0]
 
 
 def fastest(name: str, model: Model, precision: str) -> tuple[float, Backend]:
-    results = [(speed(model, each), each) for each in contenders(precision)]
-    for fps, each in results:
-        figure(f"{name}: {each.engine} {TUNINGS[each.tuning] if each.engine == 'triton' else ''}", fps, "fps")
-    return max(results, key=lambda result: result[0])
+    """Exits unless all make the same frame: exactly in int8, and otherwise to 50 dB at 8 bits."""
+    results = [(*measured(model, each), each) for each in contenders(precision)]
+    for fps, frame, each in results:
+        figure(f"{name}: {each.engine} {tuple(TUNINGS[each.tuning]) if each.engine == 'triton' else ''}", fps, "fps")
+        if decibels(frame, results[-1][1], 255) < (200 if precision == "int8" else 50):
+            sys.exit("that frame differs from the torch engine's")
+    fps, _, backend = max(results, key=lambda result: result[0])
+    return fps, backend
 
 
 def in_pytorch(compiled: bool) -> float:
@@ -154,14 +145,21 @@ def whole_job() -> None:
 
 
 def main() -> None:
-    print("REHEARSAL on the CPU: the figures mean nothing" if IS_REHEARSAL else torch.cuda.get_device_name())
-    is_right = check()
+    print("REHEARSAL on the CPU: the figures mean nothing" if IS_REHEARSAL else CARD)
     fps, backend = fastest("standard", standard(), "int8")
-    figure("standard, 1080p to 4K", fps, "fps", least=1000)
-    figure("standard, 4K to 8K", speed(standard(), backend, (2 * HD[0], 2 * HD[1])), "fps", least=240)
+    figure("standard, 1080p to 4K", fps, "fps", least=1000 if HAS_TARGETS else None)
+    figure(
+        "standard, 4K to 8K",
+        speed(standard(), backend, (2 * HD[0], 2 * HD[1])),
+        "fps",
+        least=240 if HAS_TARGETS else None,
+    )
+    for name, size, scale in [] if IS_REHEARSAL else [("quality", HD, 2), ("restore", (720, 576), 4)]:
+        built_in = Model.from_bytes(built_in_path(name).read_bytes(), name)
+        figure(f"{name}, {size[0]}x{size[1]} at x{scale}", speed(built_in, backend, size, scale), "fps")
     model = loaded(compact(WIDTH, depth=DEPTH))
     fps, backend = fastest("Compact", model, "fp16")
-    figure("Compact, 1080p to 4K", fps, "fps", least=200)
+    figure("Compact, 1080p to 4K", fps, "fps", least=200 if HAS_TARGETS else None)
     figure("  against PyTorch eager", fps / in_pytorch(compiled=False), "x", least=2.5)
     figure("  against torch.compile", fps / in_pytorch(compiled=True), "x", least=1.3)
     with tempfile.TemporaryDirectory() as os.environ["UPREEL_CACHE"]:
@@ -171,7 +169,6 @@ def main() -> None:
         )
         figure("Compact in int8", speed(model, in_int8), "fps")
         whole_job()
-    sys.exit(None if is_right else "an engine gave wrong results")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Stores training pairs without loss, in ZIP files that are small enough to copy to another machine one by one.
 
-`pairs.json` lists the pairs in a file. It names each array by a WebP picture's number, so a shared target is stored once.
+`pairs.json` lists the pairs in a file. It names each array by a WebP picture's number, so pairs can share one.
 """
 
 import io

@@ -50,7 +50,7 @@ def _encode_and_decode(frames: Sequence[av.VideoFrame], codec: str, options: dic
     encoder = cast(av.VideoCodecContext, av.CodecContext.create(codec, "w"))
     encoder.width, encoder.height, encoder.pix_fmt = frames[0].width, frames[0].height, frames[0].format.name
     encoder.time_base, encoder.framerate, encoder.thread_count = Fraction(1, 25), Fraction(25), 1
-    encoder.options = options
+    encoder.options = dict(options)
     for index, frame in enumerate(frames):
         frame.pts, frame.time_base, frame.pict_type = index, encoder.time_base, av.video.frame.PictureType.NONE
     packets = [packet for frame in [*frames, None] for packet in encoder.encode(frame)]

@@ -80,7 +80,7 @@ class _Trainer:
             self.optimiser.update_bases()
 
     def _descend(self) -> None:
-        """The loss is the mean logarithm of each patch's Charbonnier error, which weighs patches as a mean PSNR does."""
+        """The loss is the mean logarithm of each patch's Charbonnier error, which weighs them as a mean PSNR does."""
         results, targets = _results_and_targets(self.network, self.patches.cut(self._draws))
         loss = (_squared_errors(results, targets) + CHARBONNIER_EPSILON**2).sqrt().mean(1).log().mean()
         if self._perceptual:

@@ -59,7 +59,7 @@ class _PairMaker:
         frames are softer than photographs that were downscaled for a screen.
         """
         rng, first = self.rng, shot[0]
-        zoom = rng.choice([rng.uniform(0.55, 1), rng.uniform(1, 1.5)])
+        zoom = float(rng.choice([rng.uniform(0.55, 1), rng.uniform(1, 1.5)]))
         zoom = max(zoom, (self.min_side + 1) / min(first.width, first.height))
         width, height = int(first.width * zoom), int(first.height * zoom)
         top, left = (rng.integers(max(1, side - self.max_side)) for side in (height, width))
