@@ -97,9 +97,14 @@ class TritonEngine(TorchEngine):
         self.start(kernel, grid, target, width, height, rows, *arguments, **keywords, **self.tuning.keywords)
         return target
 
+    def is_hopper(self) -> bool:
+        """Whether tensor cores read weights from shared memory. Others need them in registers, which are too few."""
+        return not self.is_cuda or torch.cuda.get_device_capability(self.device)[0] == 9
+
     def _suits_strips(self, shape: Sequence[int]) -> bool:
         """Whether to compute a layer in strips, given its weights' shape, which is `[out, in, y, x]`."""
-        return bool(self.tuning.strips) and tuple(shape[2:]) == (3, 3) and 3 * shape[1] <= LONGEST_STRIP_RUN
+        fits = tuple(shape[2:]) == (3, 3) and 3 * shape[1] <= LONGEST_STRIP_RUN
+        return fits and bool(self.tuning.strips) and self.is_hopper()
 
     def launches(self, regions: Mapping[Layer, Region]) -> dict[Layer, Launch]:
         needed = [layer for layer in self.program.layers if layer in regions]
