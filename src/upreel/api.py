@@ -13,9 +13,9 @@ from upreel.jobs.batch import Batch, Outcome
 from upreel.jobs.job import run_job
 from upreel.jobs.naming import list_batch, single_output
 from upreel.jobs.report import Report
+from upreel.live.counters import LiveReport
 from upreel.live.options import live_settings
 from upreel.live.session import Observer, Session
-from upreel.live.tally import LiveReport
 from upreel.media.metrics import Scores
 from upreel.settings import FilePath, Settings
 from upreel.tools.comparison import compare_videos

@@ -160,6 +160,7 @@ def test_the_gate_catches_an_overflow_in_fp16():
 def pretend_gpu(monkeypatch):
     """The CPU, as a device that is raced like a GPU. This tests the choosing, not any speed."""
     monkeypatch.setattr(Backend, "is_on_gpu", True)
+    monkeypatch.setattr("upreel.planning.planner.codec_device", lambda _: "cuda:0")
 
 
 def race(model, seconds, monkeypatch, contenders, size=(14, 6)):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from upreel.live.clock import Clock
+from upreel.live.counters import LiveCounters
 from upreel.live.pacing import Pacer
-from upreel.live.tally import LiveTally
 
 jumps = st.floats(-9e4, -1) | st.floats(20, 9e4)
 
@@ -40,7 +40,7 @@ def test_a_pause_in_the_sound_alone_is_no_jump():
 def simulated(costs, arrival=lambda number: number / 25, seconds=120):
     """`costs` gives each rung's seconds a frame at a time. Returns the rungs chosen, and the lags."""
     now, chosen, lags = 0.0, [], []
-    pacer = Pacer(LiveTally(), lambda: now)
+    pacer = Pacer(LiveCounters(), lambda: now)
     for number in range(25 * seconds):
         has_waited, now = arrival(number) >= now, max(now, arrival(number))
         pacer.take(number / 25, arrival(number), has_waited=has_waited)

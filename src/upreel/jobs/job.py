@@ -20,7 +20,6 @@ from upreel.jobs.journal import Journal
 from upreel.jobs.record import checksums, record_path, source_files, write_record
 from upreel.jobs.report import Report
 from upreel.jobs.resume import SavedWork, check_space, find_saved_work, journal_for
-from upreel.jobs.unused_options import unused_options
 from upreel.jobs.workers import WorkerPool
 from upreel.jobs.workspace import Workspace, workspace
 from upreel.media.errors import translate_errors
@@ -31,6 +30,7 @@ from upreel.media.write.provenance import add_provenance
 from upreel.pipeline.prefetch import in_background
 from upreel.planning.delivery import ANY_FILE
 from upreel.planning.planner import Planner
+from upreel.planning.unused_options import unused_options
 from upreel.settings import Settings
 
 Progress = Callable[[int, int | None, int], object]  # frames done, of how many if known, and how many were saved ones

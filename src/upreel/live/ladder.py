@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from upreel.engines.backend import BUILT_IN_ON_CPU
 from upreel.engines.devices import usable_cores
-from upreel.live.tally import LiveTally
+from upreel.live.counters import LiveCounters
 from upreel.media.picture import Picture
 from upreel.models.loading import load_model
 from upreel.pipeline.executor import Executor
@@ -42,7 +42,7 @@ class Rung:
 class Ladder:
     """The lower rungs run in this process, so a stream goes on while a cluster's workers start or are replaced."""
 
-    def __init__(self, plan: Plan, machines: Machines, tally: LiveTally, stack: ExitStack) -> None:
+    def __init__(self, plan: Plan, machines: Machines, counters: LiveCounters, stack: ExitStack) -> None:
         model, cpu = plan.chain.network.model, BUILT_IN_ON_CPU
         self.is_remote, fast = plan.hardware.is_cluster, load_model("fast")
         own = plan.backend if model.integer and not self.is_remote else cpu
@@ -56,9 +56,9 @@ class Ladder:
         for rung in self._all:
             stack.callback(rung.upscaler.close, waits=not self.is_remote)
             rung.prepared = deque(maxlen=plan.chain.window + 1)
-            self._warm(rung, plan, tally)
+            self._warm(rung, plan, counters)
 
-    def _warm(self, rung: Rung, plan: Plan, tally: LiveTally) -> None:
+    def _warm(self, rung: Rung, plan: Plan, counters: LiveCounters) -> None:
         window = [plan.source.first] * plan.chain.window
         if self.is_remote and rung is self._all[0]:
             rung.trial = rung.start(window)
@@ -69,7 +69,7 @@ class Ladder:
         seconds = (time.process_time() - began) / usable_cores()
         if seconds * plan.deinterlace.rate > HOPELESS and rung.name != PLAIN:
             self.rungs.remove(rung)
-            tally.note(f"{rung.name} is not used: it takes {seconds:.2f} s a frame here, far from real time")
+            counters.note(f"{rung.name} is not used: it takes {seconds:.2f} s a frame here, far from real time")
 
     def start(self, height: int, window: Sequence[Picture]) -> tuple[Rung, Pending]:
         rung = next(each for each in self.rungs[height:] if each.is_ready)

@@ -1,21 +1,24 @@
-"""Decides, from how late a stream is, which rung of the ladder of models its next frame goes to."""
+"""Picks the model for a stream's next frame from how late the stream is. Rung 0 is the chosen model."""
 
+import logging
 import time
 from collections.abc import Callable
 
-from upreel.live.tally import LiveTally
+from upreel.live.counters import LiveCounters
 
 LATE, ON_TIME = 0.1, 0.03  # seconds
 DROPPING, SKIPPING = 1.0, 4.0  # the lateness at which the last rung drops frames, and at which they are not decoded
 CATCH_UP = 0.95  # a backlog is due a little faster than it plays, so that it shrinks
 FIRST_WAIT, LONGEST_WAIT = 2.0, 60.0  # on time, before the rung above is tried
 
+log = logging.getLogger(__name__)
+
 
 class Pacer:
     """Frames that come in a burst are due at their own pace, so only the machine's slowness counts as lateness."""
 
-    def __init__(self, tally: LiveTally, now: Callable[[], float] = time.monotonic) -> None:
-        self.tally, self.now = tally, now
+    def __init__(self, counters: LiveCounters, now: Callable[[], float] = time.monotonic) -> None:
+        self.counters, self.now = counters, now
         self.rung, self.lag, self.is_dropping = 0, 0.0, False
         self._due: tuple[float, float] | None = None  # when the last packet was due, and its time
         self._tolerated, self._settling = LATE, 0
@@ -43,11 +46,13 @@ class Pacer:
         if self.lag > self._tolerated and self.rung < rungs - 1:
             self._wait = min(2 * self._wait, LONGEST_WAIT) if now - self._raised < 2 * self._wait else FIRST_WAIT
             self.rung, self._settling, self._tolerated = self.rung + 1, in_flight + 1, self.lag + LATE
-            self.tally.steps_down += 1
+            self.counters.steps_down += 1
+            log.info("stepping down to a faster model: the stream is %.2f s late", self.lag)
         self.is_dropping = self.lag > DROPPING and (self.is_dropping or self.lag > self._tolerated)
         if self.lag > ON_TIME:
             self._calm_since = now
         elif self.rung and now - self._calm_since > self._wait:
             self.rung, self._calm_since, self._raised = self.rung - 1, now, now
-            self.tally.steps_up += 1
+            self.counters.steps_up += 1
+            log.info("stepping up to a better model: the stream has been on time for %g s", self._wait)
         return None if self.is_dropping else self.rung

@@ -17,9 +17,9 @@ from upreel.files import is_url
 from upreel.jobs.job import Job as FileJob
 from upreel.jobs.job import open_job
 from upreel.jobs.naming import make_folder, single_output
+from upreel.live.counters import LiveReport
 from upreel.live.options import live_settings
 from upreel.live.session import Session
-from upreel.live.tally import LiveReport
 from upreel.logs import print_traceback, show_log
 from upreel.media.errors import translate_errors
 from upreel.media.read.location import CONFINED
@@ -120,9 +120,9 @@ class _Worker:
         settings, own = live_settings(options)
         stop = StopEvent(self.heartbeat)
         in_background(self.stop.poll, None).add_done_callback(lambda _: stop.set())
-        if self.command.job.report:  # it ran before, so a missing source counts as a dropped connection
-            own = replace(own, append=True, wait=UNLIMITED_SECONDS if own.give_up is None else own.give_up)
-        session = Session(source, output, settings, own, stop)
+        if is_restart := bool(self.command.job.report):  # a missing source then counts as a dropped connection
+            own = replace(own, wait=UNLIMITED_SECONDS if own.give_up is None else own.give_up)
+        session = Session(source, output, settings, own, stop, is_restart=is_restart)
         with self._planner(settings) as planner:
             report = session.run(planner, self._stream_progress)
         return report.as_dict() if report else None

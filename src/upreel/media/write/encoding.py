@@ -1,6 +1,7 @@
 """Frames to packets. Every encoder made from one `Encoding` gives packets that can be joined."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -90,6 +91,10 @@ def for_live(encoding: Encoding) -> Encoding:
         if rate:
             options[name] += ":nal-hrd=cbr" if encoding.codec == "h264" else ":strict-cbr=1"
     return replace(encoding, options=usual | options)
+
+
+# `Encoder` refuses an unknown option in its own words.
+warnings.filterwarnings("ignore", category=av.UnusedOptionWarning, module=__name__)
 
 
 class Encoder:

@@ -31,7 +31,7 @@ class LiveReport:
     frames: int  # that were encoded
     frames_by_model: dict[str, int]
     model_now: str
-    frames_in_a_row: int  # that it has made
+    frames_in_a_row: int  # made by `model_now`
     frames_dropped: int  # because even plain resampling was too slow
     frames_unsent: int  # while the destination was down
     damaged_packets: int
@@ -50,7 +50,7 @@ class LiveReport:
 
 
 @dataclass
-class LiveTally:
+class LiveCounters:
     frames_by_model: Counter[str] = field(default_factory=Counter)
     model_now: str = ""
     frames_in_a_row: int = 0
@@ -75,7 +75,8 @@ class LiveTally:
 
     def made(self, model: str) -> None:
         self.frames_by_model[model] += 1
-        self.model_now, self.frames_in_a_row = model, 1 + self.frames_in_a_row * (model == self.model_now)
+        self.frames_in_a_row = self.frames_in_a_row + 1 if model == self.model_now else 1
+        self.model_now = model
 
     def sent(self, arrival: float) -> None:
         self._last_delay = min(round(1000 * (time.monotonic() - arrival)), LONGEST_DELAY_MS)
