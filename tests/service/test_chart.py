@@ -87,6 +87,8 @@ def test_its_arguments_are_the_service_s_own():
         "containers"
     ][1]
     given = typer.main.get_command(app).commands["serve"].make_context("serve", service["args"]).params
-    config = Config(**{name: value for name, value in given.items() if value is not None} | {"root": "."})
+    config = Config(
+        **{name: value for name, value in given.items() if value is not None and name != "verbose"} | {"root": "."}
+    )
     assert (config.min_devices, config.max_devices, config.device) == (2, 16, "cuda")
     assert "workers.least" in tool("helm", "template", CHART, "--set", "image=a,workers.least=9").stderr
