@@ -131,3 +131,11 @@ def test_a_picture_that_cannot_be_decoded_is_opened_again(monkeypatch):
     threading.Thread(target=send, daemon=True).start()
     report = upreel.stream("in.fifo", "out.m3u8", **QUICK, stop=stop, observe=observe)
     assert any("could be decoded" in note for note in report.notes) and report.source_reconnects
+
+
+def test_a_track_that_comes_and_goes_is_carried_while_it_lasts(unpaced):
+    silent = clips.ffmpeg(f"{clips.pattern(1)} {LIVE} -f mpegts")
+    Path("in.ts").write_bytes(silent + transport(FIRST) + silent)
+    upreel.stream("in.ts", "out.m3u8", **QUICK)
+    assert [len(clips.streams(each, "audio")) for each in segments()] == [0, 1, 0]
+    assert len(decoded()) == 72 and Path("out.m3u8").read_text().count("#EXT-X-DISCONTINUITY\n") == 2

@@ -114,6 +114,12 @@ def test_the_service_answers_400(service, kind):
         assert reply(service, "POST", f"/v1/{kind}", request | {name: value})[0] == 400, (name, str(value)[:20])
 
 
+def test_an_option_that_does_not_suit_the_destination_is_refused_before_it_is_queued(service):
+    request = {"input": "in.mp4", "output": "out.m3u8", "bitrate": "1M", "mux_rate": "2M"}
+    status, body = reply(service, "POST", "/v1/streams", request)
+    assert status == 400 and "--mux-rate is for" in str(body)
+
+
 def test_infinity_in_an_earlier_queue_is_shown_as_null_and_fails_only_its_job():
     service = Service(Path.cwd())
     service.state.mkdir()

@@ -4,12 +4,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from math import inf
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from upreel.errors import Refused
-from upreel.live.addresses import Address
 from upreel.options import Option, check, flag, shown, switch
 from upreel.settings import Settings, quantity
+
+if TYPE_CHECKING:  # it imports PyAV, which --help should not wait for
+    from upreel.live.addresses import Address
 
 USUAL_WAIT_SECONDS = 10
 WAIT = Option("S", "How long the source and the destination may take to appear. Default: 10; for a pipe, for ever.")
@@ -69,7 +71,7 @@ def live_settings(options: Mapping[str, Any]) -> tuple[Settings, LiveOptions]:
     return settings, own
 
 
-def check_applies(settings: Settings, options: LiveOptions, destination: Address) -> None:
+def check_applies(settings: Settings, options: LiveOptions, destination: "Address") -> None:
     """Refuse an option that would do nothing here."""
     of_playlists = {
         "--hls-window": options.hls_window,
