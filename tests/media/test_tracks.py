@@ -1,5 +1,6 @@
 """Sound, subtitles, chapters, attachments and tags."""
 
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import upreel
 from tests import clips
 from tests.clips import H264, ffmpeg, pattern, tone
+from upreel.media.read import scan
 
 SUBTITLES = "1\n00:00:00,200 --> 00:00:00,900\nGrüße, 世界\n\n2\n00:00:01,200 --> 00:00:01,900\nTwo\n"
 CHAPTER = "[CHAPTER]\nTIMEBASE=1/1000\nSTART={}\nEND={}\ntitle={}\n"
@@ -157,6 +159,20 @@ def test_any_file_name_works(name):
     clips.simple(seconds=0.2).rename(name)
     assert Path(upreel.upscale(name, scale=2).output).name == name.replace(".mp4", "_x2.mp4")
     assert len(clips.listing()) == 2
+
+
+def test_a_track_in_several_of_ffmpegs_groups_is_not_taken_for_a_late_one(monkeypatch):
+    """FFmpeg lists a phone's picture once for each metadata track that refers to it."""
+    real = scan.logged
+
+    @contextmanager
+    def repeating():
+        with real() as lines:
+            yield lines
+        lines += [line for line in lines if "Video:" in line]
+
+    monkeypatch.setattr(scan, "logged", repeating)
+    assert upreel.upscale(clips.simple("in.mov", 0.25), "out.mov", scale=2).frames == 6
 
 
 def test_a_track_that_starts_late_in_a_programme_stream_is_kept():

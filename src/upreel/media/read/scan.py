@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import zlib
 from array import array
 from dataclasses import dataclass
@@ -123,6 +124,7 @@ def scan(location: Location, picture: int) -> Scan:
         # PyAV lists only the tracks that were known at the start. FFmpeg's own description has them all.
         with logged() as lines:
             lines += container.dumps_format().splitlines()
+    listed = set(re.findall(r"^\s*Stream #\d+:(\d+)", "\n".join(lines), re.MULTILINE))  # one in two groups shows twice
     spans = {index: without_gaps(finder, finders) for index, finder in finders.items()}
     shifts = shifts_of(spans, picture, {index: track.base for index, track in tracks.items()})
     ticks = np.array([round(seconds / tracks[picture].base) for seconds in shifts.seconds])
@@ -142,7 +144,7 @@ def scan(location: Location, picture: int) -> Scan:
         ends_inside_packet=ends_inside_packet,
         fingerprint=fingerprint.hexdigest(),
         identity=hashlib.sha256(json.dumps(contents, default=str, sort_keys=True).encode()).hexdigest(),
-        has_late_tracks=sum(line.lstrip().startswith("Stream #") for line in lines) > len(tracks),
+        has_late_tracks=len(listed) > len(tracks),
     )
 
 
