@@ -32,7 +32,7 @@ from upreel.models.quantised import to_onnx
 from upreel.pipeline.layout import Layout
 from upreel.settings import Settings
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 OPTIONS = {"scale": 2, "codec": "ffv1", "chunk_seconds": 0.5, "overwrite": True}
 
 

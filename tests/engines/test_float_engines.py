@@ -156,6 +156,7 @@ REAL_MODELS = (
 
 
 @pytest.mark.parametrize("pattern", REAL_MODELS)
+@pytest.mark.slow
 def test_real_models_agree_with_onnx_runtime_on_a_real_picture(shared, pattern):
     model = load_model(str(next((shared / "data/models").glob(f"{pattern}.onnx"))))
     with av.open(str(shared / "data/clips/man_dog_720p.mp4")) as container:

@@ -32,6 +32,8 @@ from upreel.pipeline import backend_choice as choice
 from upreel.pipeline.chain import build_chain
 from upreel.pipeline.gate import Gate
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("triton")
 ROOT = Path(__file__).parents[2]
 SHARED_BYTES = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10}  # the most that one block may have

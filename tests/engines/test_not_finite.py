@@ -59,6 +59,7 @@ def built(proto, name):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, in the reference and Triton's interpreter
 @pytest.mark.parametrize("name", ["reference", *FUSED, *GRAPHS])
+@pytest.mark.slow
 def test_one_pixel_that_overflows_refuses_that_frame_alone(name):
     engine, planes = built(overflows_on_white(), name), scenery(3, *SIZE) * np.float32(0.8)
     wanted, spoiled = engine(*planes), planes.copy()

@@ -229,6 +229,7 @@ def test_a_preview_sets_models_beside_lanczos():
     assert len(clips.frames("in_preview.mp4")) == 12
 
 
+@pytest.mark.slow
 def test_the_demo_makes_4k_and_a_picture():
     assert cli("demo").returncode == 0
     assert clips.video("upreel-demo/demo_4k.mp4")["width"] == 3840

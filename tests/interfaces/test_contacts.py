@@ -10,6 +10,8 @@ from tests import clips
 from tests.networks import compact, saved
 from tests.servers import addresses_used
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_trace_sees_a_contact():
     code = "import socket; socket.socket().connect_ex(('127.0.0.1', 9))"

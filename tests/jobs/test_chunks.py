@@ -48,6 +48,7 @@ def assert_chunks_change_nothing(source, folder, seconds, window):
 @given(
     group=st.integers(1, 20), seconds=st.floats(0.1, 1.2), window=st.sampled_from([1, 3, 5]), is_variable=st.booleans()
 )
+@pytest.mark.slow
 def test_any_group_of_pictures_and_timing(kind, group, seconds, window, is_variable):
     timing = (
         """-vf "select='lt(mod(n*n,7),3)'" -vsync vfr"""
@@ -68,6 +69,7 @@ kinds = st.sampled_from(["film", "video", "progressive", "shifted"])
     seconds=st.floats(0.1, 0.9),
     window=st.sampled_from([1, 3]),
 )
+@pytest.mark.slow
 def test_any_cadence(stretches, seconds, window):
     moments = [
         time

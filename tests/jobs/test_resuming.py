@@ -89,6 +89,7 @@ def fail_before_the_join(**options):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.slow
 def test_a_kill_at_any_moment_costs_at_most_the_chunk_in_flight(undisturbed, seed):
     where = list(PLACES)[seed % len(PLACES)]
     count = np.random.default_rng(seed).integers(1, PLACES[where] + 1)

@@ -87,6 +87,7 @@ def losses_in(report):
 
 
 @pytest.mark.parametrize("name", CONTAINERS)
+@pytest.mark.slow
 def test_a_whole_source_has_nothing_to_report(whole, name):
     for transport in ("path", "http", "pipe"):
         with served(whole[name], name, transport) as source:
@@ -108,6 +109,7 @@ def damaged(data, kind, at, length):
     kind=st.sampled_from(["cut", "blank tail", "zeroed", "dropped", "noise"]),
     seed=st.integers(0, 10**6),
 )
+@pytest.mark.slow
 def test_no_damage_loses_frames_in_silence(whole, request, transport, name, kind, seed):
     data, rng = whole[name], np.random.default_rng(seed)
     at, length = int(len(data) * rng.uniform(0.1, 0.9)) | 1, int(len(data) * rng.choice([0.005, 0.03, 0.2]))
@@ -245,6 +247,7 @@ def test_frames_that_go_missing_on_the_way_are_caught(whole, monkeypatch):
         upreel.upscale("in.mkv", "out.mkv", **QUICK)
 
 
+@pytest.mark.slow
 def test_https_is_verified_and_a_signed_address_stays_secret(tmp_path, monkeypatch):
     clips.simple()
     with web_server(tmp_path, pem=(pem := certificate(tmp_path))) as address:

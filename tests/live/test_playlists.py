@@ -85,6 +85,7 @@ def test_a_window_counts_what_has_left_it():
     assert len(list(Path().glob("*.ts"))) == 3
 
 
+@pytest.mark.slow
 def test_a_playlist_has_one_owner_until_that_is_killed():
     source = counting(frames=200)
     with running(clips.command("live", source, "-o", "out.m3u8", "--scale", 2, "--model", "fast")) as owner:

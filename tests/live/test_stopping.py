@@ -17,6 +17,8 @@ from tests.live.helpers import QUICK
 from tests.servers import eventually, running
 from upreel.live.sink import Sink
 
+pytestmark = pytest.mark.slow
+
 
 def full_pipe():
     reader, writer = os.pipe()

@@ -18,6 +18,8 @@ from tests.live.helpers import LIVE, streaming
 from tests.servers import eventually, free_port, media_server, running
 from upreel.pipeline.frame_upscaler import FrameUpscaler
 
+pytestmark = pytest.mark.slow
+
 SIZE = "320x180"
 
 

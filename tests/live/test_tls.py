@@ -17,6 +17,8 @@ from tests import clips
 from tests.live.helpers import LIVE, QUICK, decoded, streaming
 from tests.servers import eventually, free_port, program, running
 
+pytestmark = pytest.mark.slow
+
 SECRET = "s3cret"
 
 

@@ -24,6 +24,7 @@ WIDE = "-pix_fmt yuv420p10le -color_primaries bt2020 -colorspace bt2020nc -c:v l
         *("gray", "gray16be", "bgr24", "rgb48be", "gbrp10le", "rgb565le", "pal8", "rgba", "ya8"),
     ],
 )
+@pytest.mark.slow
 def test_any_pixel_format_shows_the_same_picture(pixels):
     source = ffmpeg(f"{BARS} -pix_fmt {pixels} -c:v rawvideo", "in.nut")
     output = upreel.upscale(source, scale=2).output

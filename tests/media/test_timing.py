@@ -28,6 +28,7 @@ SOURCES = {
 
 @pytest.mark.parametrize("name", SOURCES)
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+@pytest.mark.slow
 def test_frames_keep_their_times_against_the_sound(name, suffix):
     source, output = ffmpeg(SOURCES[name], name), f"out{suffix}"
     upreel.upscale(source, output, scale=2, chunk_seconds=0.4)

@@ -108,6 +108,7 @@ def swin():
     ],
     ids=["RRDB", "SwinIR"],
 )
+@pytest.mark.slow
 def test_a_checkpoint_agrees_with_pytorch(make, name, is_fused):
     torch.manual_seed(0)
     network, planes = make().eval(), scenery(3, 37, 43)

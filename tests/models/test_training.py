@@ -22,6 +22,8 @@ from upreel.training.perceptual import STAGES, PerceptualLoss
 from upreel.training.recipe import Recipe
 from upreel.training.train import train
 
+pytestmark = pytest.mark.slow
+
 RECIPE = Recipe(width=8, depth=1, steps=150, pairs=16, batch=2, rate=1e-2)
 
 

@@ -9,7 +9,7 @@ from tests import clips
 from tests.servers import eventually
 from tests.services import Service, autoscaled_ray
 
-pytestmark = pytest.mark.xdist_group("ray")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 
 def test_nodes_come_for_files_and_for_streams_and_go_again(film):

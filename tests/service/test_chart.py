@@ -12,7 +12,8 @@ from tests.servers import eventually, free_port, program, running
 from upreel.cli import app
 from upreel.service.config import Config
 
-pytestmark = pytest.mark.xdist_group("ray")  # an API server that starts beside a busy Ray may never get ready
+# An API server that starts beside a busy Ray may never get ready.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 CHART = Path(__file__).parents[2] / "deploy" / "chart"
 
 

@@ -9,6 +9,8 @@ from tests import clips
 from tests.servers import program
 from tests.services import TOKEN
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x onerror=document.title=1>&amp;"
 expect.set_options(timeout=60_000)
 

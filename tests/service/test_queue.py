@@ -21,6 +21,8 @@ from upreel.service import sensors, shares
 from upreel.service.receipts import stamp_of
 from upreel.service.store import Store
 
+pytestmark = pytest.mark.slow
+
 
 def names_in(folder):
     return sorted(path.name for path in folder.iterdir())

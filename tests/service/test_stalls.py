@@ -16,7 +16,10 @@ from tests.services import Service
 from upreel.activity import CpuMeter, network_bytes
 from upreel.service.watchdog import Heartbeat, Watchdog
 
-pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="these read Linux's thread states and TCP counters")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not psutil.LINUX, reason="these read Linux's thread states and TCP counters"),
+]
 
 
 def test_stalled_work_is_retried_and_then_fails_while_a_waiting_stream_is_left_alone(film):

@@ -1,9 +1,13 @@
 from pathlib import Path
 
+import pytest
+
 import upreel
 from tests import clips
 from tests.servers import eventually
 from tests.services import Service
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_watched_folder_follows_the_rules_of_a_folder_run():
