@@ -21,11 +21,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for command in (upscale.upscale, tools.preview, tools.inspect, tools.compare, upscale.demo):
-    app.command()(with_verbose(command))
+    app.command()(command)
 for command in (plan.plan, live.live, serve.serve, train.train, train.search):
-    app.command()(with_verbose(command))
+    app.command()(command)
 app.add_typer(models.app, name="models")
 app.add_typer(jobs.app, name="jobs")
+for entry in (*app.registered_commands, *models.app.registered_commands, *jobs.app.registered_commands):
+    entry.callback = entry.callback and with_verbose(entry.callback)
 
 
 def main() -> None:
