@@ -68,9 +68,8 @@ def _picture(luma: NDArray) -> Picture:
 
 def _marks(results: list[NDArray], truths: list[NDArray]) -> Marks:
     truths = [truth[: len(results[0]), : results[0].shape[1]] for truth in truths]
-    vmaf = score(map(_picture, truths), map(_picture, results), usable_cores()).vmaf
-    flicker = abs(np.diff(np.array(results, np.int16) - truths, axis=0)).mean()
-    return Marks(np.mean(list(map(psnr, results, truths))), vmaf, flicker)
+    scores = score(map(_picture, truths), map(_picture, results), usable_cores())
+    return Marks(np.mean(list(map(psnr, results, truths))), scores.vmaf, scores.flicker)
 
 
 def _on_clips(model: object, crf: int) -> Marks:

@@ -82,7 +82,7 @@ def preview(
 
 
 def compare(truth: FilePath, candidate: FilePath) -> Scores:
-    """The PSNR, SSIM and VMAF of a video's or a still's luma, against an original of the same size and length."""
+    """How close a video or a still is to an original of the same size and length."""
     return compare_videos(os.fspath(truth), os.fspath(candidate))
 
 

@@ -211,6 +211,16 @@ def test_compare_measures_what_was_lost():
     assert b"ends after 6 frames" in cli("compare", truth, clips.simple()).stderr
 
 
+def test_compare_sees_lost_colour_and_flicker():
+    truth = ffmpeg(f"{pattern(0.25)} -vf lutyuv=y=val*0.8 -c:v ffv1", "truth.mkv")
+    grey = upreel.compare(truth, ffmpeg("-i truth.mkv -vf lutyuv=u=128:v=128 -c:v ffv1", "grey.mkv"))
+    assert (grey.psnr, grey.flicker) == (None, 0) and grey.chroma_psnr < 20
+    for enabled, flicker in (("1", 0), ("n-2*floor(n/2)", 4)):
+        brighter = ffmpeg(f"-i truth.mkv -vf lutyuv=y=val+4:enable={enabled} -c:v ffv1", f"{flicker}.mkv")
+        scores = upreel.compare(truth, brighter)
+        assert (scores.chroma_psnr, scores.flicker) == (None, flicker)
+
+
 def test_models_are_listed_with_licences_and_can_be_exported():
     listed = json.loads(cli("models", "list", "--json").stdout)
     assert (listed["standard"]["licence"], listed["realesr-general"]["licence"]) == ("CC-BY-SA-4.0", "BSD-3-Clause")

@@ -148,8 +148,9 @@ def test_a_teacher_gives_the_targets(pictures):
 def test_training_learns_and_a_stopped_run_resumes_to_the_same_model(pictures, monkeypatch):
     monkeypatch.setitem(fit.CHECKPOINT_STEPS, "cpu", 35)
     labels = []
-    score = train([pictures], Path("whole.onnx"), RECIPE, "cpu", lambda label, *_: labels.append(label))
-    assert score > float(next(label for label in labels if "dB" in label).split()[-2]) + 1
+    scores = train([pictures], Path("whole.onnx"), RECIPE, "cpu", lambda label, *_: labels.append(label))
+    assert scores.initial is None
+    assert scores.trained > float(next(label for label in labels if "dB" in label).split()[-2]) + 1
     assert load_model("whole.onnx").integer
 
     def stop(label, done, _):
@@ -164,6 +165,17 @@ def test_training_learns_and_a_stopped_run_resumes_to_the_same_model(pictures, m
     train([pictures], Path("resumed.onnx"), RECIPE, "cpu", lambda label, done, _: "dB" in label and steps.append(done))
     assert steps[0] == 141
     assert Path("resumed.onnx").read_bytes() == Path("whole.onnx").read_bytes()
+
+
+def test_the_scores_of_lanczos_and_of_the_starting_model_are_given_too(pictures):
+    recipe = replace(RECIPE, init="fast", width=12, depth=2, steps=1, rate=1e-9, clean=True)
+    scores = train([pictures], Path("m.onnx"), recipe, "cpu", lambda *_: None)
+    assert scores.initial == pytest.approx(scores.trained, abs=0.3)
+    by_hand = []
+    for pair in make_pairs([pictures], recipe, lambda *_: None)[1]:
+        enlarged = np.array(Image.fromarray(pair.small[0]).resize(pair.large[0].shape[::-1], Image.LANCZOS))
+        by_hand.append(decibels(enlarged[8:-8, 8:-8], pair.large[0][8:-8, 8:-8], 255))
+    assert scores.lanczos == pytest.approx(np.mean(by_hand), abs=0.05)
 
 
 def test_a_search_prunes_slow_shapes_resumes_and_picks_the_best_that_is_fast_enough(pictures, monkeypatch):
@@ -194,3 +206,20 @@ def test_a_search_prunes_slow_shapes_resumes_and_picks_the_best_that_is_fast_eno
     assert Image.open("m.png").width > 500
     with pytest.raises(upreel.Refused, match="other options"):
         run(8, fps=5)
+
+
+def test_a_checkpoint_of_version_0_2_0_resumes(pictures):
+    """That release stored a PyTorch optimiser's state, and a recipe without `perceptual`."""
+    network = fit.new_network(RECIPE, "cpu")
+    states = {}
+    for index, parameter in enumerate(network.parameters()):
+        mean = torch.rand(len(parameter), parameter[0].numel())
+        squares = [torch.eye(side) for side in mean.shape]
+        states[index] = {"count": 149, "mean": mean, "power": mean + 1, "covariances": squares, "bases": squares}
+    options = {name: value for name, value in vars(RECIPE).items() if name != "perceptual"}
+    optimiser = {"state": states, "param_groups": [{"lr": 0.1, "params": list(states)}]}
+    torch.save({"network": network.state_dict(), "optimiser": optimiser, "recipe": options, "step": 149}, "saved")
+    assert len(list(fit.fit(network, *make_pairs([pictures], RECIPE, lambda *_: None), Path("saved"), print))) == 2
+    after = torch.load("saved")["optimiser"]["state"][0]
+    assert after["count"] == 150
+    assert (after["power"] >= 0.99 * states[0]["power"] - 1e-6).all()

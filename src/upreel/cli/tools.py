@@ -55,8 +55,9 @@ def compare(
     candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="Of the same size and length.")],
     as_json: Json = False,
 ) -> None:
-    """Measure the PSNR, SSIM and VMAF of a video's or a still's luma against the truth."""
+    """Measure a video or a still against the truth: luma's PSNR, SSIM, VMAF and flicker, and chroma's PSNR."""
     from upreel.tools.comparison import compare_videos
 
     scores = asdict(compare_videos(truth, candidate))
-    show(scores if as_json else scores | {"psnr": scores["psnr"] or "identical"}, as_json=as_json)
+    in_words = {name: "identical" if value is None else value for name, value in scores.items()}
+    show(scores if as_json else in_words, as_json=as_json)

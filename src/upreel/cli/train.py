@@ -32,8 +32,9 @@ def _train(material: list[Path], output: Path, recipe: Recipe, device: str) -> N
     from upreel.training.train import train
 
     with progress_bar() as bar:
-        score = train(material, output, recipe, device, bar.update)
-    say(f"{output}: {score:.2f} dB on held-out pictures")
+        scores = train(material, output, recipe, device, bar.update)
+    initial = "" if scores.initial is None else f" and {scores.initial:.2f} dB for {recipe.init}"
+    say(f"{output}: {scores.trained:.2f} dB on held-out pictures, against {scores.lanczos:.2f} dB for Lanczos{initial}")
 
 
 @with_options(Recipe)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from upreel.engines.devices import gpus_named
@@ -50,7 +51,23 @@ def validate(network: Network, pairs: Sequence[Pair]) -> float:
     batches = ([torch.from_numpy(each[None]).to(device) for each in (pair.small, *pair.large)] for pair in pairs)
     with EAGER_LOCK:
         errors = torch.stack([_squared_errors(*_results_and_targets(network, batch)).mean() for batch in batches])
-    return float(-10 * (errors + 1e-7).log10().mean())
+    return _mean_psnr(errors)
+
+
+def validate_lanczos(pairs: Sequence[Pair], recipe: Recipe) -> float:
+    """What `validate` gives for plain resampling."""
+
+    def error(pair: Pair) -> float:
+        planes = zip(pair.small[recipe.window // 2 :], pair.large)
+        enlarged = [np.array(Image.fromarray(a).resize(b.shape[::-1], Image.Resampling.LANCZOS)) for a, b in planes]
+        results, targets = (each.without_border(recipe.halo).large for each in (Pair(pair.small, enlarged), pair))
+        return np.square(np.concatenate(results, None) / 255 - np.concatenate(targets, None) / 255).mean()
+
+    return _mean_psnr(torch.tensor(list(map(error, pairs))))
+
+
+def _mean_psnr(squared_errors: Tensor) -> float:
+    return float(-10 * (squared_errors + 1e-7).log10().mean())
 
 
 class _Trainer:
