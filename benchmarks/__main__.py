@@ -10,6 +10,7 @@ BENCHMARKS = {
         *(speed.standard, speed.kernel, speed.encoded, speed.outside, scaling.chunks, scaling.limits),
         *(quality.models, quality.ratios, quality.trainer, family.family, family.temporal, family.restore),
         *(
+            family.perceptual,
             encoders.encoders,
             deliverables.deliverables,
             cluster.layouts,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 import upreel
 from benchmarks.harness import figure, live_action, made, material, scratch
+from benchmarks.lpips import lpips
 from benchmarks.quality import CLIPS, lumas, psnr, shrunk, trained
 from benchmarks.speed import instruction_peak
 from upreel.engines.devices import usable_cores
@@ -173,3 +174,19 @@ def restore(_: int) -> None:
         figure(f"{name}, worn, x4: VMAF over Lanczos's {plain.vmaf:.1f}", ours.vmaf - plain.vmaf, least=0)
         figure("  PSNR-Y over Lanczos", ours.psnr - plain.psnr, "dB")
         figure("  flicker against Lanczos", ours.flicker / plain.flicker, "x", most=1)
+
+
+def perceptual(_: int) -> None:
+    """LPIPS and PSNR-Y at x4, on every eighth frame of the Vid4 clips at CRF 23."""
+    models = {"Lanczos": None, "standard": "standard", "restore": "restore"}
+    for label, model in (models | {"realesr-general": material("data/models", TEACHER)}).items():
+        scores = []
+        for name in CLIPS:
+            results = _stream(_frames(shrunk(name, 23, 4))[::8], model, 4)
+            for result, truth in zip(results, _frames(material("data/truth", f"{name}.mkv"))[::8]):
+                ours = planes_of(result)
+                right = [plane[: len(like), : like.shape[1]] for plane, like in zip(planes_of(truth), ours)]
+                scores.append((lpips(ours, right), psnr(ours[0], right[0])))
+        distance, decibels = np.mean(scores, axis=0)
+        figure(f"{label}: LPIPS x 100", 100 * distance)
+        figure("  PSNR-Y", decibels, "dB")

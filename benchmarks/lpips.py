@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from benchmarks.harness import material
+from upreel.models.pth_file import read_pth
 from upreel.training.perceptual import PerceptualLoss, download_vgg
 
 
 @cache
 def _network() -> tuple[PerceptualLoss, list[torch.Tensor]]:
-    heads = torch.load(material("data/models/lpips_v0.1_vgg.pth"), map_location="cpu", weights_only=True)
+    heads = read_pth(material("data/models/lpips_v0.1_vgg.pth"))
     vgg = PerceptualLoss(download_vgg(), torch.device("cpu"), torch.float32)
     return vgg, [heads[f"lin{stage}.model.1.weight"] for stage in range(5)]
 

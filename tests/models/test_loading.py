@@ -30,6 +30,7 @@ from tests.networks import (
 )
 from upreel.models import catalogue, checkpoints, int8
 from upreel.models.loading import load_model
+from upreel.models.pth_file import read_pth
 
 
 def run(model, planes):
@@ -168,6 +169,7 @@ def huge():
         (lambda: Path("m.onnx").write_bytes(b""), "m.onnx", "no network"),
         (lambda: Path("m.pth").write_text("<html>"), "m.pth", "damaged"),
         (lambda: torch.save({"weight": Trap()}, "m.pth"), "m.pth", "holds code"),
+        (lambda: torch.save({"weight": Trap()}, "m.pth", _use_new_zipfile_serialization=False), "m.pth", "holds code"),
         (lambda: torch.save({"weight": torch.ones(3)}, "m.pth"), "m.pth", "spandrel knows"),
         (external, "m.onnx", "other files"),
         (graph_of(lambda net: net.Flatten(net.GlobalAveragePool(net.input))), "m.onnx", "not an upscaling model"),
@@ -280,3 +282,21 @@ def test_a_built_in_model_is_standard_onnx_and_keeps_the_limits(name):
     assert decibels(luma(model.exported()), ours) > 46
     Path("exported.onnx").write_bytes(model.exported())
     assert (load_model("exported.onnx").lowering_obstacle is None) == (model.facts.channels == 1)
+
+
+def test_a_checkpoint_from_before_pytorch_1_6_gives_the_same_tensors():
+    whole = torch.arange(24.0).view(2, 3, 4)
+    tensors = {
+        "whole": whole,
+        "shared": whole[1].T,
+        "half": torch.nn.Parameter(whole.half()),
+        "count": torch.tensor(7),
+        "empty": torch.zeros(0),
+    }
+    torch.save({"params": tensors, "step": 3}, "m.pth", _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_pth(Path("m.pth")), {"params": tensors, "step": 3}, rtol=0, atol=0)
+    whole_file = Path("m.pth").read_bytes()
+    for cut in (1, 8, 9, 60, 400):
+        Path("m.pth").write_bytes(whole_file[:-cut])
+        with pytest.raises(upreel.Refused, match="damaged"):
+            load_model("m.pth")

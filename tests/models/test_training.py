@@ -8,6 +8,8 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import upreel
+from recipes import __main__ as recipes
+from recipes.pair_files import load_pairs, save_pairs
 from tests.networks import decibels, loaded, scenery
 from upreel.engines.native.engine import NativeEngine
 from upreel.models import layers
@@ -223,3 +225,16 @@ def test_a_checkpoint_of_version_0_2_0_resumes(pictures):
     after = torch.load("saved")["optimiser"]["state"][0]
     assert after["count"] == 150
     assert (after["power"] >= 0.99 * states[0]["power"] - 1e-6).all()
+
+
+@pytest.mark.parametrize("shape", [{"window": 3}, {"chroma": True, "worn": True}], ids=str)
+def test_saved_pairs_load_unchanged_and_train_a_model(pictures, shape, monkeypatch):
+    recipe, folder = replace(RECIPE, steps=4, **shape), Path("work/set").absolute()
+    folder.mkdir(parents=True)
+    monkeypatch.setattr("recipes.pair_files.PAIRS_PER_FILE", 5)
+    for name, pairs in zip(("training", "held-out"), make_pairs([pictures], recipe, lambda *_: None)):
+        save_pairs(pairs, folder, name)
+        np.testing.assert_equal(list(map(vars, load_pairs(folder.glob(f"{name}-*")))), list(map(vars, pairs)))
+    monkeypatch.setitem(recipes.MODELS, "small", ("set", recipe))
+    recipes.train(folder.parent, "small", "cpu")
+    assert load_model("work/small.onnx").integer.window == recipe.window

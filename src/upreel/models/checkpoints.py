@@ -25,15 +25,13 @@ def _describe(path: Path) -> Any:
     """Load a checkpoint's weights without running any code in it, and return spandrel's model descriptor."""
     spandrel = import_extra("spandrel", "torch", f"Reading {path.name}")
     import safetensors.torch
-    import torch
+
+    from upreel.models.pth_file import read_pth
 
     try:
         with warnings.catch_warnings(action="ignore"):
             # spandrel's own loader would run TorchScript, so it gets only the tensors.
-            if path.suffix.lower() == ".safetensors":
-                state = safetensors.torch.load_file(path)
-            else:
-                state = torch.load(path, map_location="cpu", weights_only=True)
+            state = safetensors.torch.load_file(path) if path.suffix.lower() == ".safetensors" else read_pth(path)
     except Exception:
         raise Refused(f"{path.name} is damaged, or holds code as well as weights, which is never run") from None
     try:
