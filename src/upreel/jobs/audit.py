@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from upreel.errors import Refused, UpreelError
 from upreel.jobs.journal import Record
 from upreel.media.read.location import Location
-from upreel.media.read.losses import Loss, accept, missing_frames
+from upreel.media.read.losses import UNEQUAL_SECONDS, Loss, accept, leading_frames
 from upreel.media.read.scan import Scan, scan
 from upreel.media.read.source import FileSource, Source
 from upreel.planning.plan import Plan
@@ -40,7 +40,7 @@ class SourceWatch:
             raise UpreelError(f"{name} was removed while it was being upscaled") from None
         if self.location.path and stamp == self._stamp:
             return
-        size = self.location.size() if self.location.first_number is None else before
+        size = self.location.size() if not self.location.is_sequence else before
         if size != before or (self.location.path and not self._has_same_contents()):
             change = "grew" if size > before else "shrank" if size < before else "was rewritten"
             raise UpreelError(f"{name} {change} while it was being upscaled: run again once it is complete")
@@ -68,12 +68,20 @@ class FrameAudit:
         self.plan, self.source, self.salvage, self.losses = plan, source, salvage, list(plan.losses)
         self.frames = self.repeated = self.dropped = self.lost_captions = 0
         self.damaged = sum(loss.frames for loss in plan.losses)
-        self._concealed = 0
+        self._concealed = self._end = self._made = self._leading = 0
+        self._is_finished = False
         self._last: int | None = None  # the time of the latest picture that was made
         start, stop = _source_span(plan)
         is_checked = isinstance(source, FileSource) and not plan.delivery.is_single_still
         times = source.picture_times if isinstance(source, FileSource) and is_checked else np.zeros(0, int)
         self._planned = times[(times >= start) & (times < stop)]
+        self._is_frame_for_packet = (
+            isinstance(source, FileSource)
+            and is_checked
+            and len(times) == len(source.timeline.times) - 1
+            and plan.deinterlace.fastest_rate == plan.deinterlace.frame_rate == source.rate
+            and not plan.deinterlace.may_be_film
+        )
         self._period = float(source.clock / plan.deinterlace.frame_rate)
         has_fields = plan.deinterlace.allowed or source.first.frame.interlaced_frame
         if has_fields and source.codec == "h264" and plan.deinterlace.frame_rate > 31:  # each field may be a packet
@@ -89,6 +97,9 @@ class FrameAudit:
         self.damaged, self._concealed = self.damaged + record.damaged, self._concealed + record.damaged
         self.repeated += record.repeated
         self.dropped += len(made) + record.repeated - len(record.times)
+        self._made += len(made)
+        if record.times:
+            self._end = record.times[-1] + record.last_duration
         if made and len(self._planned):
             is_first = self._last is None
             self._compare([self._planned[0] - self._margin if is_first else self._last, *made], is_first=is_first)
@@ -97,14 +108,14 @@ class FrameAudit:
     def _compare(self, made: Sequence[float | None], *, is_first: bool = False) -> None:
         """A frame is lost where a packet's time falls in too long a gap between those that were made."""
         source, times = self.source, np.array(made, float)
+        assert isinstance(source, FileSource)
         for gap in np.flatnonzero(np.diff(times) > self._longest_gap):
             first, stop = np.searchsorted(self._planned, [math.floor(times[gap]) + 1, times[gap + 1]])
             if first == stop:
                 continue
-            start, end = (each / source.clock - float(source.origin) for each in (self._planned[first], times[gap + 1]))
-            loss = missing_frames(start, end, int(stop - first), is_broadcast=source.is_broadcast)
+            loss = source.undecoded(self._planned[first:stop], times[gap + 1])
             if is_first and not gap and source.starts_between_keyframes(times[1]):
-                loss = Loss(f"starts with {loss.frames} frames that need earlier ones, and are left out")
+                loss, self._leading = leading_frames(loss.frames), loss.frames
             self.losses.append(loss)
             accept(source.name, [loss], salvage=self.salvage, error=UpreelError)
 
@@ -116,7 +127,7 @@ class FrameAudit:
         if len(self._planned):
             self._compare([self._last, self._planned[-1] + self._margin])
         if not isinstance(self.source, FileSource):  # what a pipe lacks is known only at its end
-            self.losses += self.source.losses
+            self.losses += [loss for loss in self.source.losses if loss not in self.losses]
             accept(name, self.losses, salvage=self.salvage, error=UpreelError)
         if plan.delivery.constant_rate and plan.frames and self.frames != plan.frames:
             raise UpreelError(f"{self.frames} frames were made, and {plan.frames} were planned; the chunks are kept")
@@ -124,11 +135,17 @@ class FrameAudit:
             raise UpreelError(
                 f"{self.damaged} packets of {name} are damaged: --salvage accepts the result, from the saved work"
             )
+        self._is_finished = True
         return self._notes()
 
     @property
     def lost(self) -> int:
-        return sum(loss.frames for loss in self.losses)
+        """Counted where that can be done, as a frame that comes late leaves a gap in time but is not lost."""
+        lost = sum(loss.frames for loss in self.losses)
+        if not (lost and self._is_frame_for_packet and self._is_finished):
+            return lost
+        undecoded = max(len(self._planned) - self._leading - self._made, 0)
+        return sum(loss.frames for loss in self.plan.losses) + undecoded
 
     def _notes(self) -> list[str]:
         places = [loss for loss in self.losses if loss.frames]
@@ -145,4 +162,18 @@ class FrameAudit:
             notes.append("closed captions that start part-way are left out: --codec h264 or hevc keeps them")
         if self._concealed:
             notes.append(f"{self._concealed} damaged packets were concealed")
-        return notes
+        return [*notes, *self._separate_audio_notes()]
+
+    def _separate_audio_notes(self) -> Iterator[str]:
+        """Compares --audio-from with the picture that was made, as a pipe's length is not known any sooner."""
+        mux = self.plan.delivery.mux
+        if not (mux and mux.source and mux.source.is_separate):
+            return
+        name, ends = mux.source.location.name, mux.source.audio_ends
+        if not ends:
+            yield f"--audio-from {name} has no audio, so the output has none"
+        for index, end in ends.items():
+            length = min(end, mux.cut.stop or end) - mux.cut.start
+            if abs(excess := float(length + mux.start) - self._end / self.source.clock) > UNEQUAL_SECONDS:
+                side = "after" if excess > 0 else "before"
+                yield f"{name} has audio track {index} ending {abs(excess):.2f} s {side} the picture"

@@ -1,5 +1,6 @@
 """Runs many inputs with one set of options. One bad file does not stop the rest."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -39,7 +40,8 @@ class Batch:
     def __init__(self, listing: Listing, planner: Planner) -> None:
         self.listing, self.planner, self.settings = listing, planner, planner.settings
         self.finished = {text: path for text, stem in listing.stems.items() if (path := self._finished(text, stem))}
-        self._inputs = {file_identity(Path(text)) for text in listing.stems if not is_url(text) and Path(text).exists()}
+        texts = *listing.stems, *listing.refused
+        self._inputs = {file_identity(Path(text)) for text in texts if not is_url(text) and os.path.exists(text)}
 
     @property
     def remaining(self) -> list[tuple[str, Path]]:
@@ -62,7 +64,8 @@ class Batch:
 
     def run(self, progress_of: Callable[[str], Progress] = lambda _: lambda *_: None) -> Iterator[Outcome]:
         """A short file's planning and join leave cores idle, so it runs beside the next. Outcomes keep their order."""
-        yield from (Outcome(text, error=Refused(reason)) for text, reason in self.listing.unreadable.items())
+        for text, reason in self.listing.refused.items():
+            yield Outcome(without_secrets(text), error=Refused(reason))
         waiting: deque[Future[Outcome]] = deque()
         with ThreadPoolExecutor(SHORT_AT_ONCE, "file") as pool:
             for text, stem in self.listing.stems.items():

@@ -160,7 +160,9 @@ class Job:
         self._run_missing(journal, arrivals := self._resume(space, journal), None)
         self._check_sources()
         destination, overwrite = self.destination, self.settings.overwrite
-        paths = join_stills(self.source, journal, arrivals, destination, scratch, self.provenance, overwrite=overwrite)
+        paths = join_stills(
+            self.source, journal, arrivals, destination, scratch, self.provenance, self.plan, overwrite=overwrite
+        )
         if older := sorted(set(destination.existing()) - set(paths)):
             names = older[0].name if len(older) == 1 else f"{older[0].name} to {older[-1].name}"
             self.notes.append(f"{len(older)} older frames are left beside the {len(paths)} new ones: {names}")

@@ -128,6 +128,7 @@ def join_stills(
     destination: Destination,
     scratch: Path,
     provenance: Provenance,
+    plan: Plan,
     *,
     overwrite: bool,
 ) -> list[Path]:
@@ -136,14 +137,17 @@ def join_stills(
     Returns the files. No others are touched, even if they have numbers of the same sequence.
     """
     assert destination.path
-    first, paths = 1, list[Path]()
-    if isinstance(source, FileSource) and source.location.first_number is not None:
-        first = source.location.first_number + source.rank(journal.record(0).times[0])
-    existing = set(destination.existing())
+    existing, paths = set(destination.existing()), list[Path]()
+    number = 0
     for record in map(journal.record, numbers):
         deque(journal.packets(record), 0)  # its checksum, before any of it is published
-        for packet in journal.packets(record):
-            path = numbered(destination.path, first + len(paths)) if destination.is_sequence else destination.path
+        for packet, time in zip(journal.packets(record), record.times):
+            number += 1
+            # Deinterlacing changes the count of frames, so then only the first has its source's number.
+            is_numbered = not (paths and plan.deinterlace.allowed)
+            if is_numbered and isinstance(source, FileSource) and source.location.first_number is not None:
+                number = source.location.first_number + source.place_in_sequence(time)
+            path = numbered(destination.path, number) if destination.is_sequence else destination.path
             add_provenance(still := io.BytesIO(packet.data), destination.suffix, provenance)
             if not (path in existing and path.read_bytes() == still.getvalue()):  # as after an interrupted join
                 scratch.write_bytes(still.getbuffer())

@@ -28,7 +28,7 @@ OWN_OUTPUT = "Upreel made it; name it as an input to upscale it again"
 class Listing:
     stems: dict[str, Path]  # for each input, its output's path without the suffix
     passed_over: dict[str, str]  # with the reason for each
-    unreadable: dict[str, str]  # folders and links, which may hide sources
+    refused: dict[str, str]  # with the reason: sources whose names clash, and folders and links that cannot be read
 
 
 def is_batch(inputs: Sequence[str]) -> bool:
@@ -115,26 +115,27 @@ def list_batch(inputs: Sequence[str], output: str | None, settings: Settings) ->
     if settings.audio_from:
         raise Refused("--audio-from names one file's tracks, so it takes one input")
     root = path_of(output) if output else None
-    folders, passed_over, unreadable = dict[str, Path | None](), {}, {}
+    folders, passed_over, refused = dict[str, Path | None](), {}, {}
     for text in inputs:
         if not _is_source_folder(text):
             folders[text] = root
             continue
         for path, reason in walk(top := path_of(text), root):
             if isinstance(reason, OSError):
-                unreadable[str(path)] = f"cannot read {path}: {reason.strerror}"
+                refused[str(path)] = f"cannot read {path}: {reason.strerror}"
             elif reason or is_own_output(path):
                 passed_over[str(path)] = reason or OWN_OUTPUT
             else:
                 folders[str(path)] = root and root.joinpath(*path.parent.parts[len(top.parts) :])
-    if not (folders or unreadable):
+    if not (folders or refused):
         besides = ", but for Upreel's own outputs: name those as inputs" if OWN_OUTPUT in passed_over.values() else ""
         raise Refused(f"there is no video or picture in {', '.join(inputs)}{besides}")
     stems, owners = output_stems(folders, settings.label), dict[Path, str]()
     for text, stem in stems.items():
         if owners.setdefault(stem, text) != text:
-            raise Refused(f"{owners[stem]} and {text} would have the same output: upscale them to different folders")
-    return Listing(stems, {text: why for text, why in passed_over.items() if text not in stems}, unreadable)
+            refused[text] = f"{owners[stem]} and {text} would have the same output: upscale them to different folders"
+    passed_over = {text: why for text, why in passed_over.items() if text not in stems}
+    return Listing({text: stem for text, stem in stems.items() if text not in refused}, passed_over, refused)
 
 
 def is_media(path: Path) -> bool:

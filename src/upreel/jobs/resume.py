@@ -1,5 +1,6 @@
 """Finds what an earlier run saved for a job, and checks that there is room for the rest."""
 
+import math
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,6 +65,6 @@ def check_space(plan: Plan, saved: SavedWork, shares: list[tuple[Path, float]]) 
         needed = size * sum(share for other, share in shares if other.stat().st_dev == folder.stat().st_dev)
         if needed > (free := shutil.disk_usage(folder).free):
             raise Refused(
-                f"not enough disk space in {folder.parent}: about {needed / 1e6:,.0f} MB is needed"
-                f" and {free / 1e6:,.0f} MB is free; make room, or move the chunks with --work-dir"
+                f"not enough disk space in {folder.parent}: about {math.ceil(needed / 1e6):,} MB is needed"
+                f" and {free // 10**6:,} MB is free; make room, or move the chunks with --work-dir"
             )

@@ -14,6 +14,7 @@ class Container:
     refused_codecs: tuple[str, ...] = ()  # prefixes of codecs that the muxer takes, but few players read
     common_codecs: tuple[str, ...] | None = None  # with any other, a default output prefers another container
     audio_fallbacks: tuple[str, ...] = ()  # what other audio may be converted to
+    audio_rate: int | None = None  # the only sample rate that it takes
     converts_timed_text: bool = False  # MP4's subtitles become SubRip
     copies_data: bool = False  # data tracks, and others that FFmpeg cannot decode
     cover_art: Literal["copy", "attach"] | None = None
@@ -72,6 +73,7 @@ MXF = Container(
     muxer="mxf",
     track_codecs=_PCM,  # its muxer cannot be asked without a picture
     audio_fallbacks=_PCM,
+    audio_rate=48000,
     needs_constant_rate=True,
     needs_continuous_audio=True,  # its muxer drops the frames that have no audio beside them
     needs_gapless_pcm=True,

@@ -23,7 +23,7 @@ from upreel.media.tracks.subtitles import Canvas
 from upreel.media.tracks.track_source import TrackSource
 from upreel.media.write import codecs
 from upreel.media.write.codecs import CODECS, STILL_CODECS, OutputNeeds
-from upreel.media.write.encoding import Encoder, Encoding, encoder_options, for_live
+from upreel.media.write.encoding import Encoding, check_options, encoder_options, for_live
 from upreel.media.write.hdr import StaticHdr
 from upreel.media.write.muxing import Mux
 from upreel.pipeline.filters.constant_rate import ConstantRate
@@ -125,7 +125,7 @@ def plan_delivery(
         else:
             notes.append("the ICC profile is left out: only PNG and JPEG outputs are given one")
     if codec != "y4m":
-        Encoder(encoding)  # so that it objects to its options now
+        check_options(encoding)
     # NVENC cannot be given HDR10's data, and a quality, preset or option that the user names is the software's own.
     if not (hdr or options.quality.keys() - {"bitrate"} or options.encoder_options):
         encoding = accelerate(encoding)

@@ -16,7 +16,7 @@ from upreel.media.hardware_codecs import codec_device, on_hardware
 from upreel.media.read import bars
 from upreel.media.read.inputs import open_source
 from upreel.media.read.location import locate
-from upreel.media.read.losses import Loss, accept
+from upreel.media.read.losses import Loss, accept, in_range
 from upreel.media.read.source import FileSource, Source
 from upreel.media.tracks.copier import Cut
 from upreel.media.tracks.track_source import TrackSource
@@ -103,8 +103,7 @@ class Planner:
         if settings.audio_from and source.info.other_bytes_per_second:
             notes.append("the source's own tracks give way to those of --audio-from")
         if delivery.mux and (tracks := delivery.mux.source):
-            accept(tracks.location.name, tracks.losses, salvage=settings.salvage)
-            notes += [f"{tracks.location.name} {loss.text}" for loss in tracks.losses]
+            notes += self._accept_track_losses(tracks, delivery.mux.cut)
         parts, chunk_seconds, frames = self._chunks(source, cut, delivery)
         choice = backends.select(chain, (delivery.framing.cropped(source.first)[0], delivery.encoding.format), source)
         return Plan(
@@ -126,9 +125,16 @@ class Planner:
 
     def _losses_in_range(self, source: Source) -> tuple[Loss, ...]:
         start, length = float(self.settings.start_seconds), float(self.settings.duration_seconds or math.inf)
-        losses = tuple(loss for loss in source.losses if loss.start < start + length and loss.stop >= start)
+        losses = tuple(in_range(source.losses, start, start + length, float(source.rate)))
         accept(source.name, losses, salvage=self.settings.salvage)
         return losses
+
+    def _accept_track_losses(self, tracks: TrackSource, cut: Cut) -> list[str]:
+        """Returns a note for each."""
+        stop = math.inf if cut.stop is None else float(cut.stop - tracks.origin)
+        losses = list(in_range(tracks.losses, float(cut.start - tracks.origin), stop))
+        accept(tracks.location.name, losses, salvage=self.settings.salvage)
+        return [f"{tracks.location.name} {loss.text}" for loss in losses]
 
     def _tracks(self, source: Source) -> TrackSource | None:
         if self.settings.audio_from:

@@ -23,6 +23,8 @@ def unused_options(plan: Plan, settings: Settings) -> list[str]:
         for name in names
         if applies and getattr(settings, name) and getattr(settings, name) != getattr(Settings, name)
     ]
+    if settings.deinterlace == "film" and not plan.deinterlace.allowed:
+        notes.append("--deinterlace film has no effect: the source is one picture")
     if settings.workers and plan.layout.workers < settings.workers:
         notes.append(f"--workers {settings.workers} is more than this job can use: it has {plan.layout.workers}")
     return notes

@@ -78,6 +78,8 @@ def plan_deinterlacing(source: Source, mode: Mode, order: str) -> DeinterlacePla
     is_flagged = first.frame.interlaced_frame
     is_top_first = source.traits.is_top_field_first if order == "auto" else order == "top"
     could_have_fields = first.format.height <= MAX_LINES and FIELD_RATES[0] < source.rate < FIELD_RATES[1]
+    if mode == "film" and source.is_still:  # a cadence takes several frames
+        mode = "off"
     if mode == "off" or (mode == "auto" and not (is_flagged or could_have_fields or source.codec in FIELD_CODECS)):
         return DeinterlacePlan("progressive", (), is_top_first, source.rate)
     seen, packets_a_frame = [], 1

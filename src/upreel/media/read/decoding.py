@@ -1,6 +1,7 @@
 """Packets to pictures in showing order, with damage concealed and counted."""
 
 import heapq
+import logging
 import re
 import threading
 from collections import deque
@@ -21,6 +22,7 @@ from upreel.media.read.location import DECODER_OPTIONS
 DEEPEST_REORDERING = 17
 BOTTOM_FIRST_ORDERS = (3, 5)  # of FFmpeg's AVFieldOrder
 _LOG_LOCK = threading.Lock()
+logging.getLogger("libav").addHandler(logging.NullHandler())  # for a line that is on its way as a capture ends
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class Traits:
 def logged() -> Iterator[list[str]]:
     """Capture FFmpeg's log in this thread. The list is filled when the block ends."""
     lines: list[str] = []
-    with _LOG_LOCK, av.logging.Capture() as messages:
+    # The level is the whole process's, so other threads' lines are caught too, and dropped.
+    with _LOG_LOCK, av.logging.Capture(local=False), av.logging.Capture() as messages:
         level = av.logging.get_level()
         av.logging.set_level(av.logging.INFO)
         try:

@@ -25,7 +25,7 @@ NUMBER = re.compile(r"%(0\d+)?d")
 NETWORK_TIMEOUT_SECONDS = 30
 REMOTE_BLOCK_BYTES = 4 << 20
 DECODER_OPTIONS = {"max_pixels": str((LARGEST_INPUT + 128) ** 2)}  # or a far larger picture fills memory first
-WHOLE_FILE = {"probesize": str(1 << 62), "analyzeduration": str(1 << 62), "fflags": "+nobuffer"}
+WHOLE_FILE = {"probesize": str(1 << 62), "analyzeduration": str(1 << 62), "fflags": "+nobuffer", "scan_all_pmts": "1"}
 UNREADABLE = av.InvalidDataError, av.error.MemoryError  # a damaged length can ask for gigabytes
 BLANK_START = bytes(16)
 NEVER_BLANK = (  # codecs in which a packet of zeros is damage, and not black or silence
@@ -57,8 +57,13 @@ class Location:
     path: Path | None = None
     options: dict[str, str] = field(default_factory=dict)
     first_number: int | None = None  # of an image sequence
+    file_count: int = 1
     opener: Callable[[], BinaryIO] | None = None  # of a file that FFmpeg cannot reach by itself
     is_searched: bool = False  # read to its end on opening, to find tracks that start late, as a DVD's subtitles do
+
+    @property
+    def is_sequence(self) -> bool:
+        return self.first_number is not None
 
     def open(self, accelerator: HWAccel | None = None) -> av.container.InputContainer:
         options = self._options | DECODER_OPTIONS  # opening decodes a frame or two
@@ -85,6 +90,29 @@ class Location:
             reason = "its certificate may not be trusted; SSL_CERT_FILE names other roots" if is_tls else error.strerror
             raise Refused(f"cannot read {self.name}: {reason}") from None
 
+    def frames(self, container: av.container.InputContainer, first: int = 0) -> Iterator[av.Packet]:
+        """A sequence's files from the `first` on, less those that are empty or cannot be read.
+
+        FFmpeg would take any of those for the sequence's end. A packet's time is its file's place in the sequence.
+        """
+        stream = container.streams[0]
+        for place in range(first, self.file_count):
+            try:
+                data = self.frame_path(place).read_bytes()
+            except OSError:
+                continue
+            if data.lstrip(b"\0"):
+                packet = av.Packet(len(data))  # FFmpeg's own buffer, which has the padding that decoders read into
+                packet.update(data)
+                packet.stream, packet.time_base, packet.is_keyframe = stream, stream.time_base, True
+                packet.pts, packet.dts, packet.duration = place, place, 1
+                yield packet
+
+    def frame_path(self, place: int) -> Path:
+        """The file at a place in a sequence, counted from 0."""
+        assert self.path and self.first_number is not None
+        return numbered(self.path, self.first_number + place)
+
     def read(self, start: int, size: int) -> bytes:
         """Raw bytes of the file, by whatever transport its packets come."""
         data = b""
@@ -108,7 +136,7 @@ class Location:
     def files(self) -> list[Path]:
         """None for an HTTP address, and one for each frame of a sequence."""
         if self.path and self.first_number is not None:
-            return [numbered(self.path, number) for number in numbers_of(self.path)]
+            return [path for number in numbers_of(self.path) if (path := numbered(self.path, number)).exists()]
         return [self.path] if self.path else []
 
     def stamp(self) -> list[tuple[float, ...]]:
@@ -204,5 +232,13 @@ def _sequence(pattern: Path, frame_rate: Fraction) -> Location:
             raise Refused(f"the sequence lacks {numbered(pattern, expected)}")
     before, width, after = NUMBER.split(pattern.name)
     head, tail = (str(pattern.parent.absolute() / f"{before}_")[:-1].replace("%", "%%"), after.replace("%", "%%"))
-    options = {"pattern_type": "sequence", "start_number": str(numbers[0]), "framerate": str(frame_rate)}
-    return Location(str(pattern), f"file:{head}%{width or ''}d{tail}", pattern.absolute(), options, numbers[0])
+    opened = next((number for number in numbers if _has_data(numbered(pattern, number))), None)
+    if opened is None:
+        raise Refused(f"every file of {pattern} is empty or cannot be read")
+    options = {"pattern_type": "sequence", "start_number": str(opened), "framerate": str(frame_rate)}
+    url = f"file:{head}%{width or ''}d{tail}"
+    return Location(str(pattern), url, pattern.absolute(), options, numbers[0], len(numbers))
+
+
+def _has_data(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0 and os.access(path, os.R_OK)

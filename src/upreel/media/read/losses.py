@@ -6,13 +6,14 @@ alone may be wrong. So a loss counts as a shortfall only where the file's bytes 
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
 
 from upreel.errors import Refused, UpreelError
+from upreel.media.read import structure
 from upreel.media.read.location import Location
 from upreel.media.read.scan import MISSING, Scan
 from upreel.media.read.timeline import Timeline
@@ -24,7 +25,10 @@ TIGHT_FORMATS = ("matroska", "flv", "nut", "ivf")  # no padding between packets,
 MIN_HOLE_BYTES, MIN_ZERO_RUN, MAX_HOLES_READ, SAMPLE_BYTES = 64, 4096, 16, 1 << 20
 MIN_TAIL_SHARE = 0.01  # of the file; indexes and padding at its end take less
 UNEQUAL_SECONDS = 0.3  # between the ends of two tracks, before the report mentions it
-MATROSKA_SEGMENT, ASF_FILE_PROPERTIES = bytes.fromhex("18538067"), bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+MAX_LOST_AUDIO_SECONDS = 0.5
+AUDIO_PERIOD = 0.05  # seconds that stand for a frame, in judging a file with no picture
+STATES_ITS_SIZE = ("matroska", "asf", "avi", "wav", "aiff")
+STATES_EXACT_LENGTH = ("mxf", "flac")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,32 @@ class Loss:
     start: float = -math.inf
     stop: float = math.inf
     frames: int = 0
+
+    @property
+    def is_at_the_end(self) -> bool:
+        return self.start > -math.inf and self.stop == math.inf
+
+
+def in_range(losses: Iterable[Loss], start: float, stop: float, rate: float = 0) -> Iterator[Loss]:
+    """The losses that touch a range of seconds. Each counts no more frames than that range can hold at `rate`."""
+    for loss in losses:
+        if loss.start < stop and loss.stop >= start:
+            seconds = min(loss.stop, stop) - max(loss.start, start)
+            is_clipped = (loss.start < start or loss.stop > stop) and 0 < seconds < math.inf
+            yield replace(loss, frames=min(loss.frames, round(seconds * rate))) if is_clipped else loss
+
+
+def leading_frames(frames: int) -> Loss:
+    return Loss(f"starts with {frames} frames that need earlier ones, and are left out", stop=0)
+
+
+def unreadable_files(location: Location, places: range, start: float, stop: float) -> Loss:
+    """`places` count a sequence's files from 0."""
+    first, last = (location.frame_path(place).name for place in (places[0], places[-1]))
+    what = f"a frame that cannot be read, {first}"
+    if len(places) > 1:
+        what = f"{len(places)} frames that cannot be read, {first} to {last}"
+    return Loss(f"has {what}", True, start, stop, len(places))
 
 
 def missing_frames(start: float, stop: float, frames: int, *, is_broadcast: bool) -> Loss:
@@ -57,16 +87,133 @@ def accept(name: str, losses: Iterable[Loss], *, salvage: bool, error: type[Upre
 
 def find_losses(location: Location, scan: Scan, timeline: Timeline, origin: float) -> list[Loss]:
     """`origin` is the time at which the source starts, in seconds on its own clock."""
-    if location.first_number is not None:  # a sequence's files are counted as it is located
-        return []
     seconds = timeline.times / timeline.clock - origin
-    holes = _holes(location, scan)
-    losses = list(_gaps(scan, timeline, seconds, holes))
-    lost = sum(loss.frames for loss in losses)
+    if location.is_sequence:
+        return list(_sequence_losses(location, scan))
+    if scan.cut_pictures:
+        return [Loss("is cut short, so part of its picture is missing", True)]
+    _check_clock(location.name, scan)
+    holes = np.union1d(_holes(location, scan), _splices(location, scan, timeline)).astype(int)
+    losses = [*_gaps(scan, timeline, seconds, holes), *_swallowed(scan, seconds)]
+    lost, header = sum(loss.frames for loss in losses), scan.header
     ending = _ending(location, scan, seconds[-1], 1 / float(timeline.rate), has_holes=len(holes) > 0)
-    if not ending and (unread := scan.header.indexed_frames - len(scan.packets) - lost) > 0:
-        ending = Loss(f"is damaged: {unread} frames that its index lists cannot be read", True, frames=unread)
-    return [*losses, *filter(None, [ending])]
+    if ending and ending.is_shortfall:
+        expected = _expected_frames(location, scan, timeline, lost)
+        ending = replace(ending, frames=max(expected - len(scan.packets) - lost, 0))
+    elif not ending and (unread := header.indexed_frames - len(scan.packets) - lost) > 0:
+        start = seconds[min(max(scan.first_unread - 1, 0), len(seconds) - 1)]  # later frames are at the wrong times
+        ending = Loss(
+            f"is damaged from {start:.2f} s: {unread} frames that its index lists cannot be read",
+            True,
+            start,
+            frames=unread,
+        )
+    leading = leading_frames(timeline.leading_frames) if timeline.leading_frames else None
+    return [*losses, *filter(None, [leading, ending, second_recording(location, scan, seconds[-1])])]
+
+
+def _expected_frames(location: Location, scan: Scan, timeline: Timeline, lost: int) -> int:
+    """How many frames a file should have: by its count, its length, or failing those, its size.
+
+    `lost` are those known to be missing between the others.
+    """
+    header, steps = scan.header, np.diff(timeline.times) / timeline.clock
+    if header.stated_frames or (header.indexed_frames and header.indexed_bytes > header.size):
+        return header.stated_frames or header.indexed_frames
+    if not header.seconds or header.format == "mov":  # whose length, in fragments, is that of the ones that were read
+        size = max(_stated_size(location, header.format), header.size)
+        is_listed = header.indexed_frames and header.size - header.indexed_bytes < MIN_ZERO_RUN
+        return header.indexed_frames if is_listed else math.ceil(len(scan.packets) * size / max(scan.end, 1))
+    usual = steps[abs(steps / np.quantile(steps, 0.5, method="lower") - 1) < 0.3]
+    period = usual.mean() if len(usual) > 0.8 * len(steps) else steps.sum() / (len(steps) + lost)
+    first = timeline.times[0] / timeline.clock
+    length = header.seconds - first if header.seconds > first + steps.sum() else header.seconds
+    return math.floor(length / period + 0.1)
+
+
+def _stated_size(location: Location, container: str) -> int:
+    return structure.stated_size(location.read(0, 4096), container) if container in STATES_ITS_SIZE else 0
+
+
+def _sequence_losses(location: Location, scan: Scan) -> Iterator[Loss]:
+    places, period = scan.packets["pts"], float(scan.tracks[scan.picture].base)
+    bounds = np.array([-1, *places, location.file_count])
+    for gap in np.flatnonzero(np.diff(bounds) > 1):
+        missing = range(bounds[gap] + 1, bounds[gap + 1])
+        start, stop = (max(place - places[0], 0) * period for place in (missing.start, missing.stop))
+        yield unreadable_files(location, missing, start, stop)
+    for place in places[scan.cut_pictures]:
+        start = (place - places[0]) * period
+        yield Loss(f"has a frame that is cut short, {location.frame_path(place).name}", True, start, start)
+
+
+def _check_clock(name: str, scan: Scan) -> None:
+    """A broadcast's jumps are closed. In another format, the second part may have needed a header of its own."""
+    packets = scan.packets[(scan.packets["pts"] != MISSING) & (scan.packets["is_discard"] == 0)]
+    if scan.header.is_broadcast or scan.header.format == "mov":
+        return
+    times = packets["pts"]
+    for number in 1 + np.flatnonzero(packets["is_keyframe"][1:] & (np.diff(times) < 0)):
+        before = times[max(number - REORDERING, 0) : number]
+        if times[number : number + 2].min() < before.min() or np.median(before) > times[number : number + 2].max():
+            time = float((int(before.max()) - int(times[0])) * scan.tracks[scan.picture].base)
+            raise Refused(
+                f"{name} has a clock that starts again after {time:.2f} s, as if files were joined end to end:"
+                " upscale them one by one, or join them with FFmpeg's concat demuxer"
+            )
+
+
+def second_recording(location: Location, scan: Scan, end: float) -> Loss | None:
+    """A file that follows the first, which the demuxer ignores or gives tracks of its own."""
+    header, last = scan.header, scan.tracks[scan.picture].last_number
+    is_found = header.is_broadcast and any(
+        track.kind == "video" and track.packets > 1 and track.first_number > last for track in scan.tracks.values()
+    )
+    if header.format == "mov" and header.size - scan.end > MIN_ZERO_RUN:
+        is_found = structure.has_second_movie(location.read, header.size)
+    text = f"has a second recording joined to it at {end:.2f} s, which has to be upscaled by itself"
+    return Loss(text, True, end) if is_found else None
+
+
+def _swallowed(scan: Scan, seconds: NDArray) -> Iterator[Loss]:
+    """With no container there are no times, so the frames that zeros replaced are estimated from their size."""
+    sizes = np.delete(scan.extents["size"], list(scan.swallowed))
+    usual = sizes.mean() if len(sizes) else math.inf
+    for number, found in scan.swallowed.items():
+        time, frames = seconds[min(number, len(seconds) - 1)], found.frames + round(found.zeros / usual)
+        is_last = number == len(scan.packets) - 1
+        if is_last and not found.frames and frames <= MAX_CONCEALED and len(sizes):
+            continue  # the last frame of a constant bit rate is padded too
+        text = f"is damaged at {time:.2f} s, where about {max(frames, 1)} frames cannot be read"
+        yield Loss(text, frames > MAX_CONCEALED or not len(sizes), time, math.inf if is_last else time, frames)
+
+
+def _splices(location: Location, scan: Scan, timeline: Timeline) -> list[int]:
+    """The numbers of the picture's packets after which bytes were removed. Only the longest gaps are looked at."""
+    if scan.header.format not in structure.RECORD_LENGTHS:
+        return []
+    steps, period = np.diff(timeline.times[:-1]) / timeline.clock, 1 / float(timeline.rate)
+    gaps = [gap for gap in np.argsort(-steps)[:MAX_HOLES_READ] if steps[gap] > (MAX_CONCEALED + 1.5) * period]
+    lengths = {int(np.argmax(timeline.packet_times >= timeline.times[gap + 1])) - 1: steps[gap] for gap in gaps}
+    jumps = np.flatnonzero(np.diff(scan.picture_shifts) < 0)[:MAX_HOLES_READ].tolist()
+    # Whole packs of MPEG-PS can go without a trace in the bytes, but its audio never pauses.
+    silence = max((track.missing_seconds for track in scan.tracks.values() if track.kind == "audio"), default=0)
+    is_continuous = scan.header.format == "mpeg" and len(scan.shifts.seconds) == 1
+    return [
+        number
+        for number in (*lengths, *jumps)
+        if (is_continuous and 0.5 < silence / lengths[number] < 2) or _is_broken_near(location, scan, number)
+    ]
+
+
+def _is_broken_near(location: Location, scan: Scan, number: int) -> bool:
+    places = scan.packets["pos"]
+    before, after = places[: max(number, 1)], places[number + 2 :]
+    before, after = before[before >= 0][-3:], after[after >= 0][:3]
+    if not (len(before) and len(after)):
+        return False
+    size = int(min(after[-1] - before[0], SAMPLE_BYTES << 2)) + structure.LONGEST_RECORD_HEADER
+    return size > 0 and structure.has_broken_record(location.read(int(before[0]), size), scan.header.format)
 
 
 def _holes(location: Location, scan: Scan) -> NDArray:
@@ -111,15 +258,19 @@ def _gaps(scan: Scan, timeline: Timeline, seconds: NDArray, holes: NDArray) -> I
         if len(gaps := first + np.flatnonzero(is_gap[first:stop])):
             frames = round(float(np.sum(steps[gaps] / usual - 1)))
             yield missing_frames(seconds[gaps[0]] + usual, seconds[gaps[-1] + 1], frames, is_broadcast=is_broadcast)
+    if scan.header.format == "avi" and steps[0] < (MAX_CONCEALED + 1.5) * usual:
+        is_gap[0] = False  # empty frames are how AVI waits for an encoder's delay
     pauses = np.flatnonzero(is_gap & ~is_damaged)
     if len(pauses) and np.mean(abs(steps / usual - 1) < 0.3) > 0.8:
         total, first = np.sum(steps[pauses] - usual), seconds[pauses[0]] + usual
-        yield Loss(f"has gaps of {total:.2f} s in all in its picture, from {first:.2f} s: the frame before is held")
+        text = f"has gaps of {total:.2f} s in all in its picture, from {first:.2f} s: the frame before is held"
+        yield Loss(text, start=first, stop=seconds[pauses[-1] + 1])
     for jump in jumps[:MAX_HOLES_READ]:
         time = seconds[min(jump + 1, len(seconds) - 1)]
         step = float(scan.picture_shifts[jump] - scan.picture_shifts[jump + 1]) * float(scan.tracks[scan.picture].base)
         is_skipped = step > 0 and jump in holes and scan.extents["faults"][jump] == scan.extents["faults"][jump + 1]
-        yield Loss(f"has a jump of {step:+.2f} s in its clock at {time:.2f} s, which is closed", is_skipped, time, time)
+        text = f"has a jump of {step:+.2f} s in its clock at {time:.2f} s, which is closed"
+        yield Loss(text, is_skipped, time, time, round(step / usual) if is_skipped else 0)
 
 
 def _ending(location: Location, scan: Scan, end: float, period: float, *, has_holes: bool) -> Loss | None:
@@ -127,6 +278,8 @@ def _ending(location: Location, scan: Scan, end: float, period: float, *, has_ho
     header, tail = scan.header, scan.header.size - scan.end
     if header.size and max(header.indexed_bytes, _stated_size(location, header.format)) > header.size:
         return cut_short(end)
+    if header.format in ("wav", "w64", "aiff"):  # whose last packet may be short, and whose zeros are silence
+        return None
     if scan.ends_inside_packet and not header.is_broadcast:
         return cut_short(end)
     if header.size and header.format in ("yuv4mpegpipe", "dv") and tail:
@@ -140,10 +293,15 @@ def _ending(location: Location, scan: Scan, end: float, period: float, *, has_ho
     held = max(float(track.end * track.base) for track in scan.tracks.values())
     if header.seconds and header.seconds - held > 1.5 * period:
         is_skipped = is_long or (is_blank and header.format in TIGHT_FORMATS)
-        if (is_skipped or has_holes or header.format == "mxf") and header.seconds - held > MAX_CONCEALED * period:
+        is_exact = header.format in STATES_EXACT_LENGTH
+        if (is_skipped or has_holes or is_exact) and header.seconds - held > MAX_CONCEALED * period:
             return cut_short(end, reason) if is_skipped else Loss(f"is damaged: only {held:.2f} s can be read", True)
         if is_blank or header.seconds - held > MAX_CONCEALED * period:
             return Loss(f"holds {held:.2f} s, although its header says {header.seconds:.2f} s", start=end)
+    if is_blank and header.format == "mpeg":
+        is_closed = structure.ends_program_stream(location.read(max(scan.end - MIN_ZERO_RUN, 0), SAMPLE_BYTES))
+        if is_closed:
+            return Loss(f"is padded with zeros after its end, at {end:.2f} s", start=end) if is_long else None
     if is_long and ((is_blank and not header.seconds) or header.format == "mov"):
         return cut_short(end, reason)
     if scan.ends_inside_packet or (is_blank and not header.seconds) or _lacks_its_end(location, scan):
@@ -156,7 +314,8 @@ def _lacks_its_end(location: Location, scan: Scan) -> bool:
     size = scan.header.size
     match scan.header.format if size else None:
         case "mpegts":
-            return all(size % length for length in (188, 192, 204))
+            is_aligned = not all(size % length for length in (188, 192, 204))
+            return not (is_aligned or structure.ends_with_ts_packet(location.read(max(size - 1024, 0), 1024)))
         case "matroska":
             return not scan.header.seconds and size - scan.end > 8
         case "nut":  # which ends with an index
@@ -164,37 +323,32 @@ def _lacks_its_end(location: Location, scan: Scan) -> bool:
         case "ogg":  # whose last page is flagged
             page = location.read(max(size - (1 << 16), 0), 1 << 16).rpartition(b"OggS")[2]
             return len(page) < 24 or not page[1] & 4 or len(page) != 23 + page[22] + sum(page[23 : 23 + page[22]])
-        case "gif":  # which has a control block before each frame, and a closing byte
-            data = location.read(0, size) if size < SAMPLE_BYTES << 6 else b";"
-            return not data.endswith(b";") or data.count(b"\0\x21\xf9\x04") > len(scan.packets)
+        case "gif":
+            return location.read(size - 1, 1) not in b";\0"
     return False
 
 
-def _stated_size(location: Location, container: str) -> int:
-    """How many bytes the file's header says that it has, or 0."""
-    head = location.read(0, 4096) if container in ("matroska", "avi", "asf") else b""
-    if container == "matroska" and (start := head.find(MATROSKA_SEGMENT) + 4) >= 4:
-        length = 9 - head[start].bit_length()  # of an EBML integer
-        unknown = (1 << 7 * length) - 1
-        size = int.from_bytes(head[start : start + length]) & unknown
-        return 0 if size == unknown else start + length + size
-    if container == "asf" and (start := head.find(ASF_FILE_PROPERTIES)) >= 0:
-        is_streamed = any(byte & 1 for byte in head[start + 88 : start + 89])
-        return 0 if is_streamed else int.from_bytes(head[start + 40 : start + 48], "little")
-    if container == "avi" and head[4:8] != b"\xff" * 4:
-        return int.from_bytes(head[4:8], "little")
-    return 0
+def audio_file_losses(location: Location, scan: Scan) -> Iterator[Loss]:
+    """What a file with no picture has lost. Its first audio track was scanned in the picture's place."""
+    track, holes = scan.tracks[scan.picture], _holes(location, scan)
+    if len(holes) and track.missing_seconds > MAX_LOST_AUDIO_SECONDS:
+        yield Loss(f"is damaged: {track.missing_seconds:.2f} s of its audio cannot be read", True)
+    end = float((track.end - (track.start or 0)) * track.base)
+    if ending := _ending(location, scan, end, AUDIO_PERIOD, has_holes=len(holes) > 0):
+        yield ending
 
 
-def audio_losses(scan: Scan, picture_end: Fraction | None) -> Iterator[Loss]:
-    """What is wrong with each audio track. `picture_end` is in seconds on the file's own clock."""
+def audio_losses(scan: Scan, origin: Fraction, picture_end: Fraction | None) -> Iterator[Loss]:
+    """What is wrong with each audio track. `origin` and `picture_end` are in seconds on the file's own clock."""
     for index, track in scan.tracks.items():
         if track.kind != "audio" or not track.packets:
             continue
         packet_seconds = float(track.duration * track.base) / track.packets
         if track.damaged:
-            is_shortfall = not scan.header.is_broadcast and track.damaged * packet_seconds > 0.5
-            yield Loss(f"has {track.damaged} damaged packets in audio track {index}", is_shortfall)
+            is_shortfall = not scan.header.is_broadcast and track.damaged * packet_seconds > MAX_LOST_AUDIO_SECONDS
+            loss = Loss(f"has {track.damaged} damaged packets in audio track {index}", is_shortfall)
+            start, stop = (float(time * track.base - origin) for time in track.damaged_span)
+            yield loss if scan.header.is_broadcast else replace(loss, start=start, stop=stop + packet_seconds)
         if len(scan.shifts.seconds) > 1:  # its times are not on one clock
             continue
         if track.missing_seconds > packet_seconds / 2:

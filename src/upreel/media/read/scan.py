@@ -16,7 +16,9 @@ from upreel.media.pyav import as_fraction, extradata_of
 from upreel.media.read.clock_jumps import Shifts, SpanFinder, shifts_of, without_gaps
 from upreel.media.read.decoding import logged
 from upreel.media.read.location import UNREADABLE, Location, demuxed, is_blank
+from upreel.media.read.structure import BARE_STREAM_ENDS, Swallowed, is_cut_picture, swallowed_by
 
+UNKNOWN_AVI_FRAMES = 1 << 30  # what FFmpeg writes to a pipe
 MISSING = np.iinfo(np.int64).min
 FIELDS = ("pts", "dts", "duration", "pos", "crc", "is_keyframe", "is_discard")
 EXTENT_FIELDS = ("size", "bytes_read", "faults")  # the last two count all tracks' packets before this one
@@ -32,6 +34,9 @@ class TrackTotals:
     size: int = 0
     checksum: int = 0  # the sum of their CRCs
     damaged: int = 0  # packets that are blank, or that the demuxer flags as corrupt
+    damaged_span: tuple[int, int] = (0, 0)  # from the first of those to the last
+    first_number: int = 0  # of its first packet, in the whole file
+    last_number: int = 0
     start: int | None = None
     end: int = 0
     duration: int = 0  # the packets' own, which leaves out any gaps
@@ -45,7 +50,13 @@ class TrackTotals:
             float((self.end - (self.start or 0) - self.duration) * self.base) if self.gaps and self.has_durations else 0
         )
 
-    def add(self, size: int, crc: int, time: int | None, duration: int) -> None:
+    def add_damage(self, time: int | None) -> None:
+        time = self.end if time is None else time
+        self.damaged_span = self.damaged_span[0] if self.damaged else time, time
+        self.damaged += 1
+
+    def add(self, number: int, size: int, crc: int, time: int | None, duration: int) -> None:
+        self.first_number, self.last_number = self.first_number if self.packets else number, number
         self.packets, self.size, self.checksum = self.packets + 1, self.size + size, self.checksum + crc
         if time is None:
             time = self.end
@@ -63,9 +74,14 @@ class Header:
     format: str
     size: int  # in bytes, or 0 if unknown
     seconds: float | None  # None where FFmpeg only estimates it from the packets
+    stated_frames: int  # 0 unless it counts them
     indexed_frames: int  # 0 unless it has an index of every frame
     indexed_bytes: int  # where the last packet in its index ends
     is_broadcast: bool  # its clock may jump, and a recording of it may start and stop anywhere
+
+    @property
+    def is_image(self) -> bool:
+        return self.format == "image2" or self.format.endswith("_pipe")
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,30 +97,37 @@ class Scan:
     other_bytes: int  # in every track but the picture
     end: int  # the place in the file where the last packet ends
     ends_inside_packet: bool
+    first_unread: int  # the number of the picture's first packet that is not the one in the index
+    swallowed: dict[int, Swallowed]  # by the number of a packet of the picture
+    cut_pictures: list[int]  # the numbers of still pictures that lack their ends
     fingerprint: str  # of the picture alone
     identity: str  # of every track, and the tags and chapters
-    has_late_tracks: bool  # that start too far in for opening the file to find them
+    has_late_tracks: bool  # that start too far in for opening the file to find or describe them
 
 
 def scan(location: Location, picture: int) -> Scan:
     rows, extents = array("q"), array("q")
     bytes_read = faults = end = number = 0
     ends_inside_packet, stamp = False, location.stamp()
+    swallowed, cut_pictures = dict[int, Swallowed](), list[int]()
     with location.open() as container:
         header = _header(container, picture)
+        entries = container.streams[picture].index_entries if header.indexed_frames else ()
+        indexed_places = np.sort([entry.pos for entry in entries if entry.size])
         tracks = {
             each.index: TrackTotals(each.type, as_fraction(each.time_base) or Fraction(1)) for each in container.streams
         }
         continuous = {picture, *(stream.index for stream in container.streams.audio)}
         finders = {index: SpanFinder(tracks[index].base) for index in continuous}
         try:
-            for packet in demuxed(container):
+            for packet in location.frames(container) if location.is_sequence else demuxed(container):
                 index, pts, dts, duration = packet.stream_index, packet.pts, packet.dts, packet.duration or 0
                 track, position, size = tracks[index], -1 if packet.pos is None else packet.pos, packet.size
                 is_lost = is_blank(packet)
                 ends_inside_packet = packet.is_corrupt
                 if is_lost or ends_inside_packet:
-                    track.damaged, faults = track.damaged + 1, faults + 1
+                    track.add_damage(pts)
+                    faults += 1
                 if is_lost:
                     continue
                 crc = zlib.crc32(packet)
@@ -112,9 +135,13 @@ def scan(location: Location, picture: int) -> Scan:
                     times = MISSING if pts is None else pts, MISSING if dts is None else dts
                     rows.extend((*times, duration, position, crc, packet.is_keyframe, packet.is_discard))
                     extents.extend((size, bytes_read, faults))
+                    if header.is_image and is_cut_picture(bytes(packet)):
+                        cut_pictures.append(track.packets)
+                    if header.format in BARE_STREAM_ENDS and any(found := swallowed_by(bytes(packet), header.format)):
+                        swallowed[track.packets] = found
                 if header.is_broadcast and index in finders and dts is not None:
                     finders[index].add(number, track.packets, dts if pts is None else pts, dts, duration)
-                track.add(size, crc, dts if pts is None else pts, duration)
+                track.add(number, size, crc, dts if pts is None else pts, duration)
                 bytes_read, end, number = bytes_read + size, max(end, position + size), number + 1
         except UNREADABLE:
             ends_inside_packet = True
@@ -123,16 +150,21 @@ def scan(location: Location, picture: int) -> Scan:
         # PyAV lists only the tracks that were known at the start. FFmpeg's own description has them all.
         with logged() as lines:
             lines += container.dumps_format().splitlines()
+        has_late_tracks = sum(line.lstrip().startswith("Stream #") for line in lines) > len(tracks) or any(
+            tracks[each.index].packets and _lacks_parameters(each) for each in container.streams if header.is_broadcast
+        )
     spans = {index: without_gaps(finder, finders) for index, finder in finders.items()}
     shifts = shifts_of(spans, picture, {index: track.base for index, track in tracks.items()})
     ticks = np.array([round(seconds / tracks[picture].base) for seconds in shifts.seconds])
     jumps = [span.packets_before for span in spans[picture][1:]]
     contents = fingerprint.hexdigest(), [(track.checksum, track.start, track.end) for track in tracks.values()], tags
+    packets = np.frombuffer(rows, [(name, np.int64) for name in FIELDS])
+    places_in_index = np.searchsorted(indexed_places, packets["pos"], side="right") - 1
     return Scan(
         header=header,
         picture=picture,
         stamp=stamp,
-        packets=np.frombuffer(rows, [(name, np.int64) for name in FIELDS]),
+        packets=packets,
         extents=np.frombuffer(extents, [(name, np.int64) for name in EXTENT_FIELDS]),
         picture_shifts=ticks[np.searchsorted(jumps, np.arange(tracks[picture].packets), side="right")],
         shifts=shifts,
@@ -140,23 +172,37 @@ def scan(location: Location, picture: int) -> Scan:
         other_bytes=bytes_read - tracks[picture].size,
         end=end,
         ends_inside_packet=ends_inside_packet,
+        first_unread=int(np.argmax(np.append(places_in_index != np.arange(len(packets)), True))),
+        swallowed=swallowed,
+        cut_pictures=cut_pictures,
         fingerprint=fingerprint.hexdigest(),
         identity=hashlib.sha256(json.dumps(contents, default=str, sort_keys=True).encode()).hexdigest(),
-        has_late_tracks=sum(line.lstrip().startswith("Stream #") for line in lines) > len(tracks),
+        has_late_tracks=has_late_tracks,
     )
+
+
+def _lacks_parameters(stream: av.stream.Stream) -> bool:
+    context = stream.codec_context
+    if isinstance(context, av.AudioCodecContext):
+        return not context.rate
+    return isinstance(context, av.VideoCodecContext) and not context.width
 
 
 def _header(container: InputContainer, picture: int) -> Header:
     name, flags = container.format.name.partition(",")[0], av.format.Flags(container.format.flags)
     is_broadcast = av.format.Flags.ts_discont in flags
-    is_estimated = is_broadcast or av.format.Flags.no_timestamps in flags or name in ("dv", "yuv4mpegpipe")
     stream = container.streams[picture]
+    # Written to a pipe, these state no length. Matroska's tracks have one only if FFmpeg guessed it from the bit rate.
+    was_piped = stream.frames >= UNKNOWN_AVI_FRAMES or (name == "matroska" and stream.duration is not None)
+    has_no_length = av.format.Flags.no_timestamps in flags or name in ("dv", "yuv4mpegpipe", "aac", "ac3", "eac3")
+    is_estimated = is_broadcast or was_piped or has_no_length
     has_index = name in ("mov", "avi") and stream.frames > 0
     lasts = [each.index_entries[-1] for each in container.streams if name == "mov" and len(each.index_entries)]
     return Header(
         format=name,
         size=max(container.size or 0, 0),
         seconds=None if is_estimated or not container.duration else container.duration / av.time_base,
+        stated_frames=stream.frames if name == "avi" and not was_piped else 0,
         indexed_frames=sum(entry.size > 0 for entry in stream.index_entries) if has_index else 0,
         indexed_bytes=max((entry.pos + entry.size for entry in lasts), default=0),
         is_broadcast=is_broadcast,

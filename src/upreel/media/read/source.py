@@ -25,7 +25,7 @@ from upreel.media.pyav import as_fraction
 from upreel.media.read import decoding
 from upreel.media.read.decoding import Traits
 from upreel.media.read.location import Location, packets_of
-from upreel.media.read.losses import Loss, cut_short, find_losses
+from upreel.media.read.losses import Loss, cut_short, find_losses, missing_frames, unreadable_files
 from upreel.media.read.scan import MISSING, scan
 from upreel.media.read.siting import is_plainly_centred
 from upreel.media.read.timeline import clock_for, timeline_of
@@ -116,10 +116,6 @@ class Source(ABC):
         """About `count` single pictures, spread over the video."""
         return chain.from_iterable(self.sample_runs())
 
-    def starts_between_keyframes(self, first_shown: float) -> bool:
-        """Whether the frames before the first that could be decoded depend on pictures that the source never had."""
-        return False
-
     def rank(self, time: int) -> int:
         """How many packets are shown before a time."""
         return round(time * self.rate / self.clock)
@@ -150,7 +146,7 @@ class FileSource(Source):
                 if each.start_time is not None and each.time_base
             ]
             self._has_side_alpha = stream.metadata.get("alpha_mode", stream.metadata.get("ALPHA_MODE")) == "1"
-            self._describe(stream, chain(packets_of(container, stream), [None]))
+            self._describe(stream, chain(self._packets(container, stream), [None]))
         self.scan = scan(location, self.index)
         self.timeline = timeline_of(self.scan, self._base, claims)
         self.clock, self.rate, self.is_steady = self.timeline.clock, self.timeline.rate, self.timeline.is_steady
@@ -158,7 +154,7 @@ class FileSource(Source):
         self.origin = min([*starts, Fraction(self.first_time, self.clock)])
         self.identity, self.is_broadcast = self.scan.identity, self.scan.header.is_broadcast
         self.losses = find_losses(location, self.scan, self.timeline, float(self.origin))
-        is_image = self.container_format == "image2" or self.container_format.endswith(("_pipe", "gif", "apng"))
+        is_image = self.scan.header.is_image or self.container_format in ("gif", "apng")
         self.is_still = is_image and len(self.scan.packets) == 1
         first = self.first
         self.fingerprint = (
@@ -193,11 +189,28 @@ class FileSource(Source):
         return np.sort(self.timeline.packet_times[gives_picture])
 
     def starts_between_keyframes(self, first_shown: float) -> bool:
+        """Whether the frames before the first that could be decoded depend on pictures that the source never had."""
         times = self.timeline.packet_times
+        if self.location.is_sequence or self.is_broadcast:
+            return self.is_broadcast
         has_clean_start = len(self.keyframes) and self.keyframes[0] == 0 and times[0] == self.first_time
-        return self.is_broadcast or not (
-            has_clean_start or first_shown > times[self.keyframes[1:2]].min(initial=1 << 62)
-        )
+        if has_clean_start and self.first.damaged:
+            return False
+        # A keyframe may only begin a gradual refresh, whose pictures the decoder holds back without an error.
+        latest = 2 if has_clean_start else 1
+        return first_shown <= times[self.keyframes[latest : latest + 1]].min(initial=1 << 62)
+
+    def place_in_sequence(self, time: int) -> int:
+        """Which of a sequence's files is shown at a time, counted from 0."""
+        return round(time / (self._base * self.clock))
+
+    def undecoded(self, times: np.ndarray, stop: float) -> Loss:
+        """The loss of the packets at some times, after which the next picture is at `stop`."""
+        start, stop = (float(time / self.clock - self.origin) for time in (times[0], stop))
+        if not self.location.is_sequence:
+            return missing_frames(start, stop, len(times), is_broadcast=self.is_broadcast)
+        first, last = (self.place_in_sequence(int(time)) for time in (times[0], times[-1]))
+        return replace(unreadable_files(self.location, range(first, last + 1), start, stop), frames=len(times))
 
     def rank(self, time: int) -> int:
         return int(np.searchsorted(self.timeline.times, time))
@@ -264,9 +277,9 @@ class FileSource(Source):
         for may_seek in (True, False) if first else (False,):
             with self.location.open(self.accelerator) as container:
                 stream = container.streams[self.index]
-                packets = (
-                    self._numbered(container, stream, first) if may_seek else enumerate(packets_of(container, stream))
-                )
+                packets: Iterator[tuple[int, av.Packet]] = enumerate(self._packets(container, stream))
+                if may_seek:
+                    packets = self._numbered(container, stream, first)
                 read = 0
                 for number, packet in packets:
                     if number >= first:
@@ -283,10 +296,16 @@ class FileSource(Source):
                 log.info("a seek in %s missed packet %d, so it is read from its start", self.name, first)
         raise UpreelError(f"{self.name} ended early: it changed while it was being read, or its connection dropped")
 
+    def _packets(self, container: av.container.InputContainer, stream: av.stream.Stream) -> Iterator[av.Packet]:
+        return self.location.frames(container) if self.location.is_sequence else packets_of(container, stream)
+
     def _numbered(
         self, container: av.container.InputContainer, stream: av.stream.Stream, first: int
     ) -> Iterator[tuple[int, av.Packet]]:
         known = self.scan.packets
+        if self.location.is_sequence:
+            yield from enumerate(self.location.frames(container, int(known["pts"][first])), first)
+            return
         target = min((time for time in known[first][["pts", "dts"]].tolist() if time != MISSING), default=0)
         try:
             container.seek(target - round(1 / self._base), stream=stream)

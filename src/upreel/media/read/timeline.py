@@ -12,6 +12,7 @@ from upreel.media.read.scan import MISSING, Scan
 
 NTSC_FIELD = Fraction(1001, 60000)
 INVENTED_RATE = 25
+MAX_LEADING = 64  # packets
 LONGEST_SECONDS = 366 * 86400
 USUAL_RATES = (
     *(Fraction(rate) for rate in (24, 25, 30, 50, 60)),
@@ -28,6 +29,7 @@ class Timeline:
     times: NDArray  # of those shown, rising, and then the end of the last
     is_invented: bool  # the file gives all its pictures one time
     are_in_file_order: bool  # so with reordered frames, a packet's time belongs to another picture
+    leading_frames: int = 0  # not shown, because a cut left them before the start
 
 
 def clock_for(rate: Fraction) -> int:
@@ -37,9 +39,10 @@ def clock_for(rate: Fraction) -> int:
 
 def timeline_of(scanned: Scan, base: Fraction, claimed_rates: Iterable[Fraction | None]) -> Timeline:
     claims = [rate for rate in claimed_rates if rate and rate.numerator < 1 << 20]
-    is_shown = scanned.packets["is_discard"] == 0
+    is_leading = _untimed_leading_frames(scanned)
+    is_shown = (scanned.packets["is_discard"] == 0) & ~is_leading
     step = float(1 / (claims[0] if claims else Fraction(25)) / base)
-    stamps = _stamps(scanned, step)[is_shown]
+    stamps = _stamps(scanned, step, is_leading)[is_shown]
     is_invented = len(stamps) > 1 and not np.ptp(stamps)
     order = np.argsort(stamps, kind="stable")
     last_duration = float(scanned.packets["duration"][is_shown][order[-1]] * base)
@@ -60,16 +63,24 @@ def timeline_of(scanned: Scan, base: Fraction, claimed_rates: Iterable[Fraction 
         times = np.maximum.accumulate(times - counter) + counter
     packet_times = np.full(len(is_shown), MISSING)
     packet_times[np.flatnonzero(is_shown)[order]] = times[:-1]
-    return Timeline(clock, rate, is_steady, packet_times, times, is_invented, bool((np.diff(order) > 0).all()))
+    are_in_file_order = bool((np.diff(order) > 0).all())
+    return Timeline(clock, rate, is_steady, packet_times, times, is_invented, are_in_file_order, int(is_leading.sum()))
 
 
-def _stamps(scanned: Scan, step: float) -> NDArray:
+def _untimed_leading_frames(scanned: Scan) -> NDArray:
+    """Matroska has no times below zero, which is where a cut at an open group leaves the frames before its keyframe."""
+    is_untimed = scanned.packets["pts"] == MISSING
+    are_leading = scanned.header.format == "matroska" and not (is_untimed[:1].any() or is_untimed[MAX_LEADING:].any())
+    return is_untimed & are_leading
+
+
+def _stamps(scanned: Scan, step: float, is_leading: NDArray) -> NDArray:
     """Each packet's time in the stream's time base: its pts, or where any is missing, a time in decoding order."""
     pts, dts = (
         np.where(scanned.packets[name] == MISSING, np.nan, scanned.packets[name] + scanned.picture_shifts)
         for name in ("pts", "dts")
     )
-    if not np.isnan(pts).any():
+    if not np.isnan(pts[~is_leading]).any():
         return pts
     durations = np.where(scanned.packets["duration"] > 0, scanned.packets["duration"], step)
     elapsed = np.concatenate([[0], np.cumsum(durations)])

@@ -48,7 +48,9 @@ def map_tracks(source: TrackSource, output: Container | None) -> TrackMapping:
                         f"{describe(stream)} is stored as {method}, as this container cannot hold it unchanged"
                     )
             elif any(method_for(stream, other) for other in (MATROSKA, MOV, MPEG_TS)):
-                unheld.append(describe(stream))
+                rate = output and _unheld_rate(stream, output)
+                cause = f" at {rate} Hz, as it takes only {output.audio_rate} Hz" if output and rate else ""
+                unheld.append(describe(stream) + cause)
             else:
                 notes.append(f"{describe(stream)} is left out: no output can carry it")
     return TrackMapping(methods, unheld, notes, is_usual)
@@ -62,6 +64,8 @@ def method_for(stream: Stream, container: Container) -> Method | None:
         return None
     if is_cover(stream):
         return container.cover_art
+    if _unheld_rate(stream, container):
+        return None
     if _can_copy(stream, container):
         return "copy"
     if codec_name(stream) == "mov_text" and container.converts_timed_text:
@@ -70,6 +74,12 @@ def method_for(stream: Stream, container: Container) -> Method | None:
         return None
     codecs: list[Method] = [*_lossless_codecs(stream), "aac"]
     return next((codec for codec in codecs if codec in container.audio_fallbacks), None)
+
+
+def _unheld_rate(stream: Stream, container: Container) -> int | None:
+    if not (isinstance(stream, av.AudioStream) and container.audio_rate):
+        return None
+    return None if stream.codec_context.rate == container.audio_rate else stream.codec_context.rate
 
 
 def _lossless_codecs(stream: av.AudioStream) -> list[Method]:

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from upreel.errors import Refused
 from upreel.media.read.location import Location
-from upreel.media.read.losses import Loss, audio_losses
+from upreel.media.read.losses import Loss, audio_file_losses, audio_losses, second_recording
 from upreel.media.read.scan import Scan, scan
 from upreel.media.read.source import FileSource
 from upreel.media.tracks.streams import is_cover
@@ -22,29 +22,47 @@ class TrackSource:
     formats: tuple[str, str] | None = None  # its picture's codec, and its container
     picture_end: Fraction | None = None
     is_separate: bool = False  # from the picture's own file
+    damage: tuple[Loss, ...] = ()  # to the whole file, beyond what the picture's source reports
 
     @property
     def losses(self) -> list[Loss]:
-        return list(audio_losses(self.scan, self.picture_end))
+        return [*self.damage, *audio_losses(self.scan, self.origin, None if self.is_separate else self.picture_end)]
+
+    @property
+    def audio_ends(self) -> dict[int, Fraction]:
+        """By stream index, in seconds. A track whose clock jumps is taken to play without gaps."""
+        has_jumps = len(self.scan.shifts.seconds) > 1
+        return {
+            index: ((track.start or 0) + track.duration if has_jumps else track.end) * track.base
+            for index, track in self.scan.tracks.items()
+            if track.kind == "audio" and track.packets
+        }
 
     @classmethod
     def of(cls, source: FileSource) -> "TrackSource":
         start = Fraction(source.first_time, source.clock)
         end = Fraction(int(source.timeline.times[-1]), source.clock)
         formats = source.codec, source.container_format
-        location, scanned = source.location, source.scan
+        location, scanned, damage = source.location, source.scan, list[Loss]()
         if scanned.has_late_tracks:
             location = replace(location, is_searched=True)
             scanned = scan(location, source.index)
-        return cls(location, scanned, source.index, source.origin, start, source.rate, formats, end)
+            second = second_recording(location, scanned, float(end - source.origin))
+            if second and len(scanned.tracks) > len(source.scan.tracks):
+                damage.append(second)
+        return cls(location, scanned, source.index, source.origin, start, source.rate, formats, end, damage=(*damage,))
 
     @classmethod
     def at(cls, location: Location) -> "TrackSource":
         with location.open() as container:
             if any(not is_cover(stream) for stream in container.streams.video):
-                return replace(cls.of(FileSource(location)), is_separate=True)
+                tracks = cls.of(source := FileSource(location))
+                damage = (loss for loss in source.losses if loss.is_shortfall or loss.is_at_the_end)
+                return replace(tracks, is_separate=True, damage=(*damage, *tracks.damage))
             if not container.streams.audio:
                 raise Refused(f"--audio-from {location.name} has no audio")
             audio = container.streams.audio[0]
             index, start = audio.index, (audio.start_time or 0) * (audio.time_base or Fraction(0))
-        return cls(location, scan(location, index), None, start, start, is_separate=True)
+        scanned = scan(location, index)
+        damage = audio_file_losses(location, scanned)
+        return cls(location, scanned, None, start, start, is_separate=True, damage=tuple(damage))

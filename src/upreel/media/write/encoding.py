@@ -1,6 +1,7 @@
 """Frames to packets. Every encoder made from one `Encoding` gives packets that can be joined."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from av.video.frame import PictureType
 from upreel.errors import Refused
 from upreel.media.formats import PictureFormat
 from upreel.media.frames import tag
+from upreel.media.read.decoding import logged
 from upreel.media.write.codecs import CAPTION_CODECS, CODECS, STILL_CODECS
 from upreel.media.write.embedding import with_captions, with_profile
 from upreel.media.write.hdr import StaticHdr
@@ -20,6 +22,7 @@ from upreel.units import quantity
 
 os.environ.setdefault("SVT_LOG", "1")  # errors only; SVT-AV1 prints to standard error by itself
 PRESETS = ("ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow", "placebo")
+REJECTED_PARAMETER = re.compile("Error parsing option|Unknown option|Invalid value for")
 
 
 class Encoded(NamedTuple):
@@ -95,6 +98,14 @@ def for_live(encoding: Encoding) -> Encoding:
 
 # `Encoder` refuses an unknown option in its own words.
 warnings.filterwarnings("ignore", category=av.UnusedOptionWarning, module=__name__)
+
+
+def check_options(encoding: Encoding) -> None:
+    """Refuse an encoder's options before any work. x264, x265 and SVT-AV1 only log a parameter that they reject."""
+    with logged() as lines:
+        Encoder(encoding)
+    if rejected := next(filter(REJECTED_PARAMETER.match, lines), None):
+        raise Refused(f"the {encoding.codec} encoder refuses a parameter: {rejected.strip()}")
 
 
 class Encoder:
