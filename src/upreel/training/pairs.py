@@ -32,7 +32,7 @@ def read_shots(material: Sequence[Path], min_side: int) -> Iterator[list[av.Vide
     files = (path for each in material for path in (each, *sorted(each.rglob("*"))))
     for path in (path for path in files if path.is_file() and path.suffix != ".txt"):
         try:
-            with av.open(f"file:{path}", container_options={"pattern_type": "none"}) as container:
+            with av.open(f"file:{path}", options={"pattern_type": "none"}) as container:
                 frames = container.decode(video=0) if container.streams.video else iter(())
                 for _ in range(VIDEO_SHOTS):
                     shot = list(islice(frames, VIDEO_STRIDE))[:CLIP_FRAMES]

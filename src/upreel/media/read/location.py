@@ -4,7 +4,7 @@ import errno
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
@@ -27,6 +27,7 @@ REMOTE_BLOCK_BYTES = 4 << 20
 DECODER_OPTIONS = {"max_pixels": str((LARGEST_INPUT + 128) ** 2)}  # or a far larger picture fills memory first
 WHOLE_FILE = {"probesize": str(1 << 62), "analyzeduration": str(1 << 62), "fflags": "+nobuffer", "scan_all_pmts": "1"}
 UNREADABLE = av.InvalidDataError, av.error.MemoryError  # a damaged length can ask for gigabytes
+MAX_EMPTY_OGG_PACKETS = 100_000  # in a row
 BLANK_START = bytes(16)
 NEVER_BLANK = (  # codecs in which a packet of zeros is damage, and not black or silence
     *("h264", "hevc", "av1", "vp8", "vp9", "mpeg1video", "mpeg2video", "mpeg4", "prores", "dnxhd", "dvvideo", "ffv1"),
@@ -129,6 +130,19 @@ class Location:
         with self._open_raw({}) as file:
             return max(file.size or 0, 0)
 
+    @contextmanager
+    def needing_its_length(self) -> Iterator[None]:
+        """Names the cause of FFmpeg's error where a server ends a reply only by closing the connection."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno != errno.EIO or self.path or self.size():
+                raise
+            raise Refused(
+                f"the server of {self.name} does not state its length, so its end cannot be told from a dropped"
+                " connection: download the file, or pipe it in"
+            ) from None
+
     def _open_raw(self, options: dict[str, str]) -> av.container.InputContainer:
         options = self._options | options | {"format_whitelist": "data", "probesize": "32"}
         return av.open(self.opener() if self.opener else self.url, "r", "data", options, timeout=self._timeout)
@@ -155,11 +169,21 @@ class Location:
 
 def demuxed(container: av.container.InputContainer, *streams: av.stream.Stream) -> Iterator[av.Packet]:
     """The packets that hold data."""
+    errors = 0
     while True:
-        with suppress(av.BlockingIOError):  # MPEG-TS gives this up each time that it has skipped 64 KiB of damage
-            with suppress(IndexError):  # which PyAV can raise after the last, if a track has appeared since the start
-                yield from (packet for packet in container.demux(*streams) if packet.size)
+        try:
+            for packet in container.demux(*streams):
+                if packet.size:
+                    errors = 0
+                    yield packet
             return
+        except IndexError:  # which PyAV can raise after the last, if a track has appeared since the start
+            return
+        except av.BlockingIOError:  # MPEG-TS gives this up each time that it has skipped 64 KiB of damage
+            continue
+        except av.InvalidDataError:  # Ogg gives this for an empty packet, which is how Theora repeats a frame
+            if container.format.name != "ogg" or (errors := errors + 1) > MAX_EMPTY_OGG_PACKETS:
+                raise
 
 
 def packets_of(container: av.container.InputContainer, *streams: av.stream.Stream) -> Iterator[av.Packet]:

@@ -120,7 +120,7 @@ def _expected_frames(location: Location, scan: Scan, timeline: Timeline, lost: i
     header, steps = scan.header, np.diff(timeline.times) / timeline.clock
     if header.stated_frames or (header.indexed_frames and header.indexed_bytes > header.size):
         return header.stated_frames or header.indexed_frames
-    if not header.seconds or header.format == "mov":  # whose length, in fragments, is that of the ones that were read
+    if not header.seconds or header.format in ("mov", "nut"):  # whose length may be only that of what is left
         size = max(_stated_size(location, header.format), header.size)
         is_listed = header.indexed_frames and header.size - header.indexed_bytes < MIN_ZERO_RUN
         return header.indexed_frames if is_listed else math.ceil(len(scan.packets) * size / max(scan.end, 1))
@@ -165,9 +165,9 @@ def _check_clock(name: str, scan: Scan) -> None:
 
 def second_recording(location: Location, scan: Scan, end: float) -> Loss | None:
     """A file that follows the first, which the demuxer ignores or gives tracks of its own."""
-    header, last = scan.header, scan.tracks[scan.picture].last_number
+    header, last = scan.header, scan.packets["pos"].max()
     is_found = header.is_broadcast and any(
-        track.kind == "video" and track.packets > 1 and track.first_number > last for track in scan.tracks.values()
+        track.kind == "video" and track.packets > 1 and track.first_place > last >= 0 for track in scan.tracks.values()
     )
     if header.format == "mov" and header.size - scan.end > MIN_ZERO_RUN:
         is_found = structure.has_second_movie(location.read, header.size)

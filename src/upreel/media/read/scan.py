@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import zlib
 from array import array
 from dataclasses import dataclass
@@ -35,8 +36,7 @@ class TrackTotals:
     checksum: int = 0  # the sum of their CRCs
     damaged: int = 0  # packets that are blank, or that the demuxer flags as corrupt
     damaged_span: tuple[int, int] = (0, 0)  # from the first of those to the last
-    first_number: int = 0  # of its first packet, in the whole file
-    last_number: int = 0
+    first_place: int = 0  # of its first packet in the file
     start: int | None = None
     end: int = 0
     duration: int = 0  # the packets' own, which leaves out any gaps
@@ -55,8 +55,8 @@ class TrackTotals:
         self.damaged_span = self.damaged_span[0] if self.damaged else time, time
         self.damaged += 1
 
-    def add(self, number: int, size: int, crc: int, time: int | None, duration: int) -> None:
-        self.first_number, self.last_number = self.first_number if self.packets else number, number
+    def add(self, place: int, size: int, crc: int, time: int | None, duration: int) -> None:
+        self.first_place = self.first_place if self.packets else place
         self.packets, self.size, self.checksum = self.packets + 1, self.size + size, self.checksum + crc
         if time is None:
             time = self.end
@@ -110,7 +110,7 @@ def scan(location: Location, picture: int) -> Scan:
     bytes_read = faults = end = number = 0
     ends_inside_packet, stamp = False, location.stamp()
     swallowed, cut_pictures = dict[int, Swallowed](), list[int]()
-    with location.open() as container:
+    with location.needing_its_length(), location.open() as container:
         header = _header(container, picture)
         entries = container.streams[picture].index_entries if header.indexed_frames else ()
         indexed_places = np.sort([entry.pos for entry in entries if entry.size])
@@ -141,7 +141,7 @@ def scan(location: Location, picture: int) -> Scan:
                         swallowed[track.packets] = found
                 if header.is_broadcast and index in finders and dts is not None:
                     finders[index].add(number, track.packets, dts if pts is None else pts, dts, duration)
-                track.add(number, size, crc, dts if pts is None else pts, duration)
+                track.add(position, size, crc, dts if pts is None else pts, duration)
                 bytes_read, end, number = bytes_read + size, max(end, position + size), number + 1
         except UNREADABLE:
             ends_inside_packet = True
@@ -150,9 +150,10 @@ def scan(location: Location, picture: int) -> Scan:
         # PyAV lists only the tracks that were known at the start. FFmpeg's own description has them all.
         with logged() as lines:
             lines += container.dumps_format().splitlines()
-        has_late_tracks = sum(line.lstrip().startswith("Stream #") for line in lines) > len(tracks) or any(
-            tracks[each.index].packets and _lacks_parameters(each) for each in container.streams if header.is_broadcast
+        lacks_parameters = header.is_broadcast and any(
+            tracks[each.index].packets and _lacks_parameters(each) for each in container.streams
         )
+    listed = set(re.findall(r"^\s*Stream #\d+:(\d+)", "\n".join(lines), re.MULTILINE))  # one in two groups shows twice
     spans = {index: without_gaps(finder, finders) for index, finder in finders.items()}
     shifts = shifts_of(spans, picture, {index: track.base for index, track in tracks.items()})
     ticks = np.array([round(seconds / tracks[picture].base) for seconds in shifts.seconds])
@@ -177,7 +178,7 @@ def scan(location: Location, picture: int) -> Scan:
         cut_pictures=cut_pictures,
         fingerprint=fingerprint.hexdigest(),
         identity=hashlib.sha256(json.dumps(contents, default=str, sort_keys=True).encode()).hexdigest(),
-        has_late_tracks=has_late_tracks,
+        has_late_tracks=len(listed) > len(tracks) or lacks_parameters,
     )
 
 

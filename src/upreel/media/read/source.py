@@ -135,7 +135,7 @@ def picture_stream(container: av.container.InputContainer, name: str) -> av.Vide
 class FileSource(Source):
     def __init__(self, location: Location) -> None:
         self.location, self.name = location, location.name
-        with location.open() as container:
+        with location.needing_its_length(), location.open() as container:
             stream = picture_stream(container, self.name)
             self.index, self._base = stream.index, as_fraction(stream.time_base) or Fraction(1)
             self._is_reordered = stream.codec_context.has_b_frames
