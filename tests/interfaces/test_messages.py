@@ -23,7 +23,12 @@ def test_mxf_names_the_sample_rate_that_it_cannot_hold():
 
 @pytest.mark.parametrize(
     ("codec", "option"),
-    [("h264", "nosuch"), ("h264", "x264-params=nosuch"), ("hevc", "x265-params=nosuch"), ("av1", "svtav1-params=nosuch")],
+    [
+        ("h264", "nosuch"),
+        ("h264", "x264-params=nosuch"),
+        ("hevc", "x265-params=nosuch"),
+        ("av1", "svtav1-params=nosuch"),
+    ],
 )
 def test_an_unknown_encoder_option_is_refused_in_one_line(codec, option):
     done = clips.cli("upscale", clips.simple(), "--scale", 2, "--codec", codec, "--encoder-option", f"{option}=1")

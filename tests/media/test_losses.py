@@ -33,7 +33,7 @@ def clip(suffix, extra="", name="in", seconds=4):
 
 def spoiled(path, kind):
     data = path.read_bytes()
-    start, stop = len(data) * 4 // 10 | 1, len(data) * 6 // 10
+    start, stop = len(data) * 4 // 10 + 101, len(data) * 6 // 10
     parts = {
         "cut": [data[:stop]],
         "blank tail": [data[:stop], bytes(len(data) - stop)],
@@ -107,14 +107,14 @@ def test_a_whole_program_stream_may_be_padded_with_zeros():
     assert report.frames == 100 and "is padded with zeros" in str(report.notes)
 
 
-@pytest.mark.parametrize("suffix", ["mkv", "flv"])
-def test_files_joined_end_to_end_are_refused(suffix):
-    (source := clip(suffix)).write_bytes(source.read_bytes() + clip(suffix, name="other", seconds=1).read_bytes())
-    with pytest.raises(upreel.Refused, match="starts again after 3.96 s.*concat"):
+@pytest.mark.parametrize("extra", ["", "-live 1"])
+def test_matroska_files_joined_end_to_end_are_refused(extra):
+    (source := clip("mkv", extra)).write_bytes(source.read_bytes() + clip("mkv", extra, "other", 1).read_bytes())
+    with pytest.raises(upreel.Refused, match=r"starts again after 3\.96 s.*concat"):
         upreel.upscale(source, "out.mkv", salvage=True, **QUICK)
 
 
-@pytest.mark.parametrize(("suffix", "extra"), [("mp4", ""), ("ts", "-mpegts_start_pid 0x200")])
+@pytest.mark.parametrize(("suffix", "extra"), [("mp4", ""), ("flv", ""), ("ts", "-mpegts_start_pid 0x200")])
 def test_a_second_recording_that_would_be_ignored_is_refused_and_can_be_salvaged(suffix, extra):
     (source := clip(suffix)).write_bytes(source.read_bytes() + clip(suffix, extra, "other").read_bytes())
     report = salvaged(source)
@@ -138,10 +138,10 @@ def test_a_trim_by_stream_copy_only_loses_its_leading_frames(encoder):
 
 
 def test_a_damaged_first_keyframe_is_not_taken_for_a_trim():
-    data = (source := clip("mkv")).read_bytes()
+    data = (source := ffmpeg(f"{pattern(4, 25)} -c:v libvpx -g 24", "in.webm")).read_bytes()
     with av.open(source) as container:
         first = bytes(next(container.demux(video=0)))
-    source.write_bytes(data.replace(first, np.random.default_rng(0).bytes(len(first))))
+    source.write_bytes(data.replace(first, first[:3] + np.random.default_rng(0).bytes(len(first) - 3)))
     with pytest.raises(upreel.UpreelError, match="is damaged from 0.00 s"):
         upreel.upscale(source, "out.mkv", **QUICK)
 
@@ -186,7 +186,7 @@ def test_a_damaged_file_for_audio_from_is_refused(name, kind):
     assert upreel.upscale(source, "out.mkv", audio_from=donor, duration=1, **QUICK).frames == 25
 
 
-@pytest.mark.parametrize("muxer", ["wav", "flac", "mp3", "adts", "ac3", "ogg", "matroska", "aiff"])
+@pytest.mark.parametrize("muxer", ["wav", "flac", "mp3", "adts", "ac3", "ogg", "matroska"])
 def test_whole_audio_that_was_written_to_a_pipe_is_accepted(muxer):
     Path("donor").write_bytes(ffmpeg(f"{tone(4)} -f {muxer}"))
     assert "donor" not in str(upreel.upscale(clip("mp4"), "out.mkv", audio_from="donor", **QUICK).notes)

@@ -63,7 +63,7 @@ def test_a_jpeg_without_its_end_is_refused_alone_or_in_a_sequence(kind):
     source = sequence("jpg")
     spoil(Path("f015.jpg"), kind)
     for name, output in ((source, "out%03d.png"), ("f015.jpg", "one.png")):
-        with pytest.raises(upreel.Refused, match="cut short.*--salvage"):
+        with pytest.raises(upreel.Refused, match=r"cut short.*--salvage"):
             upreel.upscale(name, output, **QUICK)
         assert "f015.jpg" in upreel.upscale(name, output, salvage=True, **QUICK).notes[0]
 

@@ -9,7 +9,7 @@ import numpy as np
 from upreel.errors import Refused, UpreelError
 from upreel.jobs.journal import Record
 from upreel.media.read.location import Location
-from upreel.media.read.losses import UNEQUAL_SECONDS, Loss, accept, leading_frames
+from upreel.media.read.losses import UNEQUAL_SECONDS, accept, leading_frames
 from upreel.media.read.scan import Scan, scan
 from upreel.media.read.source import FileSource, Source
 from upreel.planning.plan import Plan
@@ -115,7 +115,9 @@ class FrameAudit:
                 continue
             loss = source.undecoded(self._planned[first:stop], times[gap + 1])
             if is_first and not gap and source.starts_between_keyframes(times[1]):
-                loss, self._leading = leading_frames(loss.frames), loss.frames
+                untimed, self._leading = source.timeline.leading_frames, loss.frames
+                self.losses = [each for each in self.losses if each != leading_frames(untimed)]
+                loss = leading_frames(untimed + loss.frames)
             self.losses.append(loss)
             accept(source.name, [loss], salvage=self.salvage, error=UpreelError)
 

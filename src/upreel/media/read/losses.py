@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from upreel.errors import Refused, UpreelError
 from upreel.media.read import structure
 from upreel.media.read.location import Location
-from upreel.media.read.scan import MISSING, Scan
+from upreel.media.read.scan import MISSING, PCM_FORMATS, Scan
 from upreel.media.read.timeline import Timeline
 
 MAX_CONCEALED = 3  # frames in a row, which holding the frame before hides
@@ -23,6 +23,7 @@ MAX_CONCEALED_IN_BROADCAST = 10  # one lost datagram can take several frames, an
 REORDERING = 8  # packets either side of a damaged place whose times may surround its gap
 TIGHT_FORMATS = ("matroska", "flv", "nut", "ivf")  # no padding between packets, so any unread bytes were skipped
 MIN_HOLE_BYTES, MIN_ZERO_RUN, MAX_HOLES_READ, SAMPLE_BYTES = 64, 4096, 16, 1 << 20
+PACKET_HEADER_BYTES = 20  # at most, in those formats
 MIN_TAIL_SHARE = 0.01  # of the file; indexes and padding at its end take less
 UNEQUAL_SECONDS = 0.3  # between the ends of two tracks, before the report mentions it
 MAX_LOST_AUDIO_SECONDS = 0.5
@@ -150,12 +151,12 @@ def _sequence_losses(location: Location, scan: Scan) -> Iterator[Loss]:
 def _check_clock(name: str, scan: Scan) -> None:
     """A broadcast's jumps are closed. In another format, the second part may have needed a header of its own."""
     packets = scan.packets[(scan.packets["pts"] != MISSING) & (scan.packets["is_discard"] == 0)]
-    if scan.header.is_broadcast or scan.header.format == "mov":
+    if scan.header.is_broadcast or (scan.header.format == "mov" and scan.header.indexed_frames >= len(scan.packets)):
         return
     times = packets["pts"]
     for number in 1 + np.flatnonzero(packets["is_keyframe"][1:] & (np.diff(times) < 0)):
         before = times[max(number - REORDERING, 0) : number]
-        if times[number : number + 2].min() < before.min() or np.median(before) > times[number : number + 2].max():
+        if np.median(before) > times[number : number + 2].max():  # one wrong time is not enough
             time = float((int(before.max()) - int(times[0])) * scan.tracks[scan.picture].base)
             raise Refused(
                 f"{name} has a clock that starts again after {time:.2f} s, as if files were joined end to end:"
@@ -171,6 +172,8 @@ def second_recording(location: Location, scan: Scan, end: float) -> Loss | None:
     )
     if header.format == "mov" and header.size - scan.end > MIN_ZERO_RUN:
         is_found = structure.has_second_movie(location.read, header.size)
+    elif header.format in structure.SIGNATURES and header.size - scan.end > MIN_ZERO_RUN:
+        is_found = structure.SIGNATURES[header.format] in location.read(scan.end, SAMPLE_BYTES)
     text = f"has a second recording joined to it at {end:.2f} s, which has to be upscaled by itself"
     return Loss(text, True, end) if is_found else None
 
@@ -224,7 +227,8 @@ def _holes(location: Location, scan: Scan) -> NDArray:
         return faulty
     places = scan.packets["pos"][placed]
     unread = np.diff(places) - np.diff(scan.extents["bytes_read"][placed])
-    suspects = np.flatnonzero(unread > MIN_HOLE_BYTES + 2 * max(np.quantile(unread, 0.9, method="lower"), 0))
+    headers = PACKET_HEADER_BYTES * (np.diff(scan.extents["packets_read"][placed]) - 1)  # many, in a still picture
+    suspects = np.flatnonzero(unread - headers > MIN_HOLE_BYTES + 2 * max(np.quantile(unread, 0.9, method="lower"), 0))
     # Padding fills the time of a still picture, but never that of the audio too.
     lacks_audio = any(track.kind == "audio" and track.missing_seconds > 0.1 for track in scan.tracks.values())
     is_proven = lacks_audio and len(scan.shifts.seconds) == 1 and scan.header.format != "ogg"  # whose pages are shared
@@ -278,7 +282,7 @@ def _ending(location: Location, scan: Scan, end: float, period: float, *, has_ho
     header, tail = scan.header, scan.header.size - scan.end
     if header.size and max(header.indexed_bytes, _stated_size(location, header.format)) > header.size:
         return cut_short(end)
-    if header.format in ("wav", "w64", "aiff"):  # whose last packet may be short, and whose zeros are silence
+    if header.format in PCM_FORMATS:  # whose zeros are silence
         return None
     if scan.ends_inside_packet and not header.is_broadcast:
         return cut_short(end)
@@ -295,7 +299,9 @@ def _ending(location: Location, scan: Scan, end: float, period: float, *, has_ho
         is_skipped = is_long or (is_blank and header.format in TIGHT_FORMATS)
         is_exact = header.format in STATES_EXACT_LENGTH
         if (is_skipped or has_holes or is_exact) and header.seconds - held > MAX_CONCEALED * period:
-            return cut_short(end, reason) if is_skipped else Loss(f"is damaged: only {held:.2f} s can be read", True)
+            if is_skipped or (header.format == "flac" and not has_holes):
+                return cut_short(end, reason if is_skipped else "")
+            return Loss(f"is damaged: only {held:.2f} s can be read", True)
         if is_blank or header.seconds - held > MAX_CONCEALED * period:
             return Loss(f"holds {held:.2f} s, although its header says {header.seconds:.2f} s", start=end)
     if is_blank and header.format == "mpeg":
@@ -331,8 +337,13 @@ def _lacks_its_end(location: Location, scan: Scan) -> bool:
 def audio_file_losses(location: Location, scan: Scan) -> Iterator[Loss]:
     """What a file with no picture has lost. Its first audio track was scanned in the picture's place."""
     track, holes = scan.tracks[scan.picture], _holes(location, scan)
-    if len(holes) and track.missing_seconds > MAX_LOST_AUDIO_SECONDS:
-        yield Loss(f"is damaged: {track.missing_seconds:.2f} s of its audio cannot be read", True)
+    times = (scan.packets["pts"] - (track.start or 0)) * float(track.base)
+    steps = np.diff(times)
+    if len(holes) and MISSING not in scan.packets["pts"]:
+        gaps = holes[steps[holes] > 1.6 * np.median(steps)]
+        if (missing := steps[gaps].sum()) > MAX_LOST_AUDIO_SECONDS:
+            text = f"is damaged: {missing:.2f} s of its audio cannot be read"
+            yield Loss(text, True, times[gaps[0]], times[gaps[-1] + 1])
     end = float((track.end - (track.start or 0)) * track.base)
     if ending := _ending(location, scan, end, AUDIO_PERIOD, has_holes=len(holes) > 0):
         yield ending

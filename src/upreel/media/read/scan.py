@@ -19,10 +19,16 @@ from upreel.media.read.decoding import logged
 from upreel.media.read.location import UNREADABLE, Location, demuxed, is_blank
 from upreel.media.read.structure import BARE_STREAM_ENDS, Swallowed, is_cut_picture, swallowed_by
 
+PCM_FORMATS = ("wav", "w64", "aiff")  # have no packets of their own, so FFmpeg's last one may be short
 UNKNOWN_AVI_FRAMES = 1 << 30  # what FFmpeg writes to a pipe
 MISSING = np.iinfo(np.int64).min
 FIELDS = ("pts", "dts", "duration", "pos", "crc", "is_keyframe", "is_discard")
-EXTENT_FIELDS = ("size", "bytes_read", "faults")  # the last two count all tracks' packets before this one
+EXTENT_FIELDS = (
+    "size",
+    "bytes_read",
+    "faults",
+    "packets_read",
+)  # the last three count all tracks' packets before this one
 
 
 @dataclass
@@ -124,7 +130,7 @@ def scan(location: Location, picture: int) -> Scan:
                 index, pts, dts, duration = packet.stream_index, packet.pts, packet.dts, packet.duration or 0
                 track, position, size = tracks[index], -1 if packet.pos is None else packet.pos, packet.size
                 is_lost = is_blank(packet)
-                ends_inside_packet = packet.is_corrupt
+                ends_inside_packet = packet.is_corrupt and header.format not in PCM_FORMATS
                 if is_lost or ends_inside_packet:
                     track.add_damage(pts)
                     faults += 1
@@ -134,11 +140,13 @@ def scan(location: Location, picture: int) -> Scan:
                 if index == picture:
                     times = MISSING if pts is None else pts, MISSING if dts is None else dts
                     rows.extend((*times, duration, position, crc, packet.is_keyframe, packet.is_discard))
-                    extents.extend((size, bytes_read, faults))
+                    extents.extend((size, bytes_read, faults, number))
                     if header.is_image and is_cut_picture(bytes(packet)):
                         cut_pictures.append(track.packets)
-                    if header.format in BARE_STREAM_ENDS and any(found := swallowed_by(bytes(packet), header.format)):
-                        swallowed[track.packets] = found
+                    if header.format in BARE_STREAM_ENDS:
+                        is_last = max(position, bytes_read) + size >= header.size > 0
+                        if any(found := swallowed_by(bytes(packet), header.format, is_last=is_last)):
+                            swallowed[track.packets] = found
                 if header.is_broadcast and index in finders and dts is not None:
                     finders[index].add(number, track.packets, dts if pts is None else pts, dts, duration)
                 track.add(position, size, crc, dts if pts is None else pts, duration)

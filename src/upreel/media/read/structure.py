@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 MATROSKA_SEGMENT, ASF_FILE_PROPERTIES = bytes.fromhex("18538067"), bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+SIGNATURES = {"flv": b"FLV\1", "asf": ASF_FILE_PROPERTIES}  # of formats whose demuxers stop at the stated end
 UNKNOWN_RIFF_SIZES = (range(0x7FFF0000, 0x80001000), range(0xFFFF0000, 1 << 32))  # as programs write them to pipes
 START_CODE, PROGRAM_END = b"\0\0\1", b"\0\0\1\xb9"
 BARE_STREAM_ENDS = {  # formats with no container, and the codes with which each may close
@@ -26,13 +27,16 @@ class Swallowed(NamedTuple):
     frames: int
 
 
-def swallowed_by(packet: bytes, container: str) -> Swallowed:
+def swallowed_by(packet: bytes, container: str, *, is_last: bool = False) -> Swallowed:
     """Zeros just before a start code are not counted, as they pad a stream to its bit rate."""
     zeros = stop = 0
     while (start := packet.find(ZERO_RUN, stop)) >= 0:
         after = NOT_ZERO.search(packet, start)
         stop = after.start() if after else len(packet)
-        is_padding = packet[stop] == 1 if after else packet.endswith(BARE_STREAM_ENDS[container], 0, start)
+        if after:
+            is_padding = packet[stop] == 1
+        else:  # the next packet has the start code
+            is_padding = not is_last or packet.endswith(BARE_STREAM_ENDS[container], 0, start)
         if not is_padding:
             zeros += stop - start
     return Swallowed(zeros, max(len(GIF_FRAME.findall(packet)) - 1, 0) if container == "gif" else 0)
