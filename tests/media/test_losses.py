@@ -54,7 +54,8 @@ def salvaged(source, **options):
 @pytest.mark.parametrize("kind", ["blank tail", "zeroed"])
 @pytest.mark.parametrize("suffix", ["m2v", "h264", "gif"])
 def test_zeros_in_a_stream_with_no_container_are_refused(suffix, kind):
-    assert upreel.upscale(source := clip(suffix), "out.mkv", **QUICK).notes == []
+    source = clip(suffix)
+    assert upreel.upscale(source, "out.mkv", **QUICK).notes == []
     report = salvaged(spoiled(source, kind))
     assert report.frames < 90 and report.frames + report.frames_lost == pytest.approx(100, abs=15)
 
@@ -142,7 +143,7 @@ def test_a_damaged_first_keyframe_is_not_taken_for_a_trim():
     with av.open(source) as container:
         first = bytes(next(container.demux(video=0)))
     source.write_bytes(data.replace(first, first[:3] + np.random.default_rng(0).bytes(len(first) - 3)))
-    with pytest.raises(upreel.UpreelError, match="is damaged from 0.00 s"):
+    with pytest.raises(upreel.UpreelError, match=r"is damaged from 0\.00 s"):
         upreel.upscale(source, "out.mkv", **QUICK)
 
 

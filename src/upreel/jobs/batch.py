@@ -40,8 +40,8 @@ class Batch:
     def __init__(self, listing: Listing, planner: Planner) -> None:
         self.listing, self.planner, self.settings = listing, planner, planner.settings
         self.finished = {text: path for text, stem in listing.stems.items() if (path := self._finished(text, stem))}
-        texts = *listing.stems, *listing.refused
-        self._inputs = {file_identity(Path(text)) for text in texts if not is_url(text) and os.path.exists(text)}
+        texts = *listing.stems, *filter(os.path.exists, listing.refused)  # some of which cannot be looked at
+        self._inputs = {file_identity(Path(text)) for text in texts if not is_url(text) and Path(text).exists()}
 
     @property
     def remaining(self) -> list[tuple[str, Path]]:
