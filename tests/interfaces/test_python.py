@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from fractions import Fraction
@@ -91,3 +92,11 @@ def test_compare_and_inspect_give_what_the_commands_print():
     assert upreel.inspect(truth, scale=2) == printed
     assert printed["plan"]["filters"] == ["model", "resample"]
     assert upreel.inspect("fast")["scale"] == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's scheduling policy")
+def test_av1_leaves_the_callers_priority_alone():
+    """SVT-AV1 changes it only under root."""
+    before = os.sched_getscheduler(0)
+    upreel.upscale(clips.simple(seconds=0.25), "out.mp4", scale=2, codec="av1")
+    assert os.sched_getscheduler(0) == before

@@ -1,8 +1,10 @@
 """Frames to packets. Every encoder made from one `Encoding` gives packets that can be joined."""
 
 import os
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
@@ -97,6 +99,20 @@ def for_live(encoding: Encoding) -> Encoding:
 warnings.filterwarnings("ignore", category=av.UnusedOptionWarning, module=__name__)
 
 
+@contextmanager
+def keeping_priority() -> Iterator[None]:
+    """For opening an encoder. Under root, SVT-AV1 gives the calling thread real-time priority.
+
+    Later threads inherit it, and those that spin while they wait, as PyTorch's do, then never let others run.
+    """
+    earlier = (os.sched_getscheduler(0), os.sched_getparam(0)) if sys.platform == "linux" else None
+    try:
+        yield
+    finally:
+        if sys.platform == "linux" and earlier and os.sched_getscheduler(0) != earlier[0]:
+            os.sched_setscheduler(0, *earlier)
+
+
 class Encoder:
     """Encodes one run of frames, starting with a keyframe. It counts them, and knows nothing of their times."""
 
@@ -110,7 +126,8 @@ class Encoder:
             context.thread_type = "SLICE"
         context.thread_count = cores * 3 // 2 if encoding.encoder == "libx264" else 0
         try:
-            context.open()
+            with keeping_priority():
+                context.open()
         except av.FFmpegError:
             size = f"{encoding.format.width}x{encoding.format.height} {encoding.pixel_format}"
             options = ", ".join(f"{name}={value}" for name, value in encoding.options.items())

@@ -21,7 +21,7 @@ from upreel.media.tracks.copier import Cut, TrackCopier, copy_tags, cut_chapters
 from upreel.media.tracks.mapping import Method
 from upreel.media.tracks.subtitles import Canvas
 from upreel.media.tracks.track_source import TrackSource
-from upreel.media.write.encoding import Encoding
+from upreel.media.write.encoding import Encoding, keeping_priority
 from upreel.media.write.verification import Contents, verify
 
 
@@ -90,7 +90,8 @@ class Mux:
                     picture.disposition = original.streams[self.source.index].disposition
                 output.set_chapters(cut_chapters(original, self.cut))
                 copier = TrackCopier(self.source.location, original, output, self.methods, self.canvas, self.container)
-            output.start_encoding()
+            with keeping_priority():
+                output.start_encoding()
             yield output, copier
 
     def write(
