@@ -22,7 +22,7 @@ def certificate(folder):
 
 
 @contextmanager
-def web_server(folder, *, pem=None, drops_after=None, serves_ranges=True):
+def web_server(folder, *, pem=None, drops_after=None, serves_ranges=True, states_length=True):
     """Gives its address. With `drops_after`, each reply breaks off after so many bytes."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -33,6 +33,12 @@ def web_server(folder, *, pem=None, drops_after=None, serves_ranges=True):
             path = Path(folder, unquote(urlsplit(self.path).path[1:]))
             if not path.is_file():
                 return self.send_error(404)
+            if not states_length:
+                self.send_response(200)
+                self.end_headers()
+                with suppress(OSError):
+                    self.wfile.write(path.read_bytes())
+                return None
             data, asked = path.read_bytes(), re.match(r"bytes=(\d+)-", self.headers.get("Range", ""))
             start = int(asked[1]) if asked and serves_ranges else 0
             self.send_response(206 if asked and serves_ranges else 200)

@@ -1,8 +1,11 @@
 """Frames to packets. Every encoder made from one `Encoding` gives packets that can be joined."""
 
 import os
+import re
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
@@ -13,6 +16,7 @@ from av.video.frame import PictureType
 from upreel.errors import Refused
 from upreel.media.formats import PictureFormat
 from upreel.media.frames import tag
+from upreel.media.read.decoding import logged
 from upreel.media.write.codecs import CAPTION_CODECS, CODECS, STILL_CODECS
 from upreel.media.write.embedding import with_captions, with_profile
 from upreel.media.write.hdr import StaticHdr
@@ -20,6 +24,7 @@ from upreel.units import quantity
 
 os.environ.setdefault("SVT_LOG", "1")  # errors only; SVT-AV1 prints to standard error by itself
 PRESETS = ("ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow", "placebo")
+REJECTED_PARAMETER = re.compile("Error parsing option|Unknown option|Invalid value for")
 
 
 class Encoded(NamedTuple):
@@ -97,6 +102,28 @@ def for_live(encoding: Encoding) -> Encoding:
 warnings.filterwarnings("ignore", category=av.UnusedOptionWarning, module=__name__)
 
 
+def check_options(encoding: Encoding) -> None:
+    """Refuse an encoder's options before any work. x264, x265 and SVT-AV1 only log a parameter that they reject."""
+    with logged() as lines:
+        Encoder(encoding)
+    if rejected := next(filter(REJECTED_PARAMETER.match, lines), None):
+        raise Refused(f"the {encoding.codec} encoder refuses a parameter: {rejected.strip()}")
+
+
+@contextmanager
+def keeping_priority() -> Iterator[None]:
+    """For opening an encoder. Under root, SVT-AV1 gives the calling thread real-time priority.
+
+    Later threads inherit it, and those that spin while they wait, as PyTorch's do, then never let others run.
+    """
+    earlier = (os.sched_getscheduler(0), os.sched_getparam(0)) if sys.platform == "linux" else None
+    try:
+        yield
+    finally:
+        if sys.platform == "linux" and earlier and os.sched_getscheduler(0) != earlier[0]:
+            os.sched_setscheduler(0, *earlier)
+
+
 class Encoder:
     """Encodes one run of frames, starting with a keyframe. It counts them, and knows nothing of their times."""
 
@@ -110,7 +137,8 @@ class Encoder:
             context.thread_type = "SLICE"
         context.thread_count = cores * 3 // 2 if encoding.encoder == "libx264" else 0
         try:
-            context.open()
+            with keeping_priority():
+                context.open()
         except av.FFmpegError:
             size = f"{encoding.format.width}x{encoding.format.height} {encoding.pixel_format}"
             options = ", ".join(f"{name}={value}" for name, value in encoding.options.items())
