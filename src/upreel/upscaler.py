@@ -42,7 +42,7 @@ class Upscaler:
         unusable = given - set(PICTURE_OPTIONS) | {name for name in FILE_OPTIONS if getattr(settings, name)}
         if unusable or settings.crop == "auto":
             names = ", ".join(sorted(unusable)) or "crop='auto'"
-            raise Refused(f"{names} cannot be used on single pictures: use upreel.upscale")
+            raise Refused(f"Upscaler does not take {names}, which only files have: use upreel.upscale")
         self._planner = Planner(settings, uses_model_scale=True)
         self._upscalers: dict[tuple, FrameUpscaler] = {}
 

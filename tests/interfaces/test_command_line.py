@@ -208,7 +208,7 @@ def test_compare_measures_what_was_lost():
     assert (same["psnr"], same["ssim"]) == (None, 1)
     assert other["psnr"] == pytest.approx(decibels(clips.lumas(worse), np.array(clips.lumas(truth)), 255), abs=0.01)
     assert 0 < other["vmaf"] < 90 < same["vmaf"]
-    assert b"ends after 6 frames" in cli("compare", truth, clips.simple()).stderr
+    assert cli("compare", truth, clips.simple()).stderr.strip().endswith(b"6 frames, and the other goes on")
 
 
 def test_compare_sees_lost_colour_and_flicker():

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,6 +66,12 @@ def test_a_container_follows_its_entry_in_the_table(monkeypatch):
     monkeypatch.setitem(CONTAINERS, ".mkv", replace(CONTAINERS[".mkv"], refused_codecs=("aac",)))
     upreel.upscale(clips.simple(seconds=0.25), "out.mkv", **LOSSLESS)
     assert [stream["codec_name"] for stream in clips.streams("out.mkv", "audio")] == ["flac"]
+
+
+def test_a_container_without_padding_gets_nothing_appended(monkeypatch):
+    monkeypatch.setitem(CONTAINERS, ".mkv", replace(CONTAINERS[".mkv"], padding=None))
+    report = upreel.upscale(clips.simple(seconds=0.25), "out.mkv", **LOSSLESS)
+    assert b"upreel-output" not in Path(report.output).read_bytes()
 
 
 def test_a_plan_is_frozen_data_that_outlasts_its_source():

@@ -69,7 +69,7 @@ def test_a_batch_goes_on_past_a_bad_file_and_skips_finished_ones():
     assert (good.report.output, good.report.frames) == (str(Path("large/a_x2.mp4")), 6)
     assert isinstance(bad.error, upreel.Refused) and bad.report is None
     (again,) = upreel.batch([Path("films/a.mp4")], Path("large"), scale=2)
-    assert again.skipped_for == Path("large/a_x2.mp4")
+    assert again.existing_output == Path("large/a_x2.mp4")
     assert upreel.estimate("films", "large", scale=2) is None
     with pytest.raises(upreel.Refused, match="no input"):
         upreel.batch([])
@@ -92,6 +92,7 @@ def test_compare_and_inspect_give_what_the_commands_print():
     assert upreel.inspect(truth, scale=2) == printed
     assert printed["plan"]["filters"] == ["model", "resample"]
     assert upreel.inspect("fast")["scale"] == 2
+    assert upreel.inspect("fast", engine="torch")["engine"] == "torch"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's scheduling policy")

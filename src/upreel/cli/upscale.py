@@ -90,7 +90,7 @@ def _upscale_many(inputs: list[str], output: str | None, settings: Settings, as_
                 failed.append({"input": outcome.input, "error": str(outcome.error)})
                 statuses.add(outcome.error.exit_status)
             else:
-                skipped.append({"input": outcome.input, "output": str(outcome.skipped_for)})
+                skipped.append({"input": outcome.input, "output": str(outcome.existing_output)})
     say(f"{len(done)} upscaled, {len(skipped)} skipped as already finished, {len(failed)} failed")
     for failure in failed:
         say(f"  failed: {failure['input']}")

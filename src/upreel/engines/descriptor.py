@@ -57,7 +57,8 @@ class EngineDescriptor(ABC):
 
     def check_models(self, float_models: Sequence[Model]) -> None:
         if not (self.runs_layers or float_models):
-            raise Refused(f"the {self.name} engine runs float models only, which `upreel models export` can write")
+            remedy = "`upreel models export` writes a float copy of a built-in model"
+            raise Refused(f"the {self.name} engine runs float models only: {remedy}")
         for model in float_models if self.runs_layers else ():
             obstacle = model.lowering_obstacle
             if not obstacle and model.needs_whole_frame and not self.runs_whole_frame_layers:

@@ -33,7 +33,7 @@ class Outcome:
     input: str
     report: Report | None = None
     error: UpreelError | None = None
-    skipped_for: Path | None = None
+    existing_output: Path | None = None
 
 
 class Batch:
@@ -90,7 +90,7 @@ class Batch:
                 return outcome(error=_reported(error))
 
         if text in self.finished:
-            return True, partial(outcome, skipped_for=self.finished[text])
+            return True, partial(outcome, existing_output=self.finished[text])
         try:
             make_folder(stem.parent)
             job = stack.enter_context(open_job(text, stem, self.planner, progress))

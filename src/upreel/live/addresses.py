@@ -32,6 +32,11 @@ class Address:
     def uses_tls(self) -> bool:
         return self.scheme in ("rtmps", "rtsps", "https")
 
+    @property
+    def muxer(self) -> str:
+        """Of a destination."""
+        return "hls" if self.kind == "file" else "flv" if self.scheme.startswith("rtmp") else "mpegts"
+
     def knock(self) -> None:
         """FFmpeg stops every thread while it connects an output, so first see that a trusted server is there."""
         if self.scheme.startswith("rtmp") or self.uses_tls:

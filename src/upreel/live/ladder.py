@@ -46,7 +46,7 @@ class Ladder:
         model, cpu = plan.chain.network.model, BUILT_IN_ON_CPU
         self.is_remote, fast = plan.hardware.is_cluster, load_model("fast")
         own = plan.backend if model.integer and not self.is_remote else cpu
-        lower = {"fast": plan.chain.with_only(fast)} if model.digest != fast.digest else {}
+        lower = {"fast": plan.chain.with_fallback_model(fast)} if model.digest != fast.digest else {}
         executor = machines.executor(plan.backend, plan.layout, is_streaming=not plan.backend.fuses)
         upscalers = {model.name: plan.upscaler_on(stack.enter_context(executor))}
         for name, chain in (lower | {PLAIN: plan.chain.plain}).items():

@@ -26,7 +26,7 @@ def open_muxer(target: "Address | Pipe | io.BytesIO", options: LiveOptions, numb
     file: Any = target
     muxer = "mpegts"
     if isinstance(target, Address):
-        file, muxer = target.url, "flv" if target.scheme.startswith("rtmp") else muxer
+        file, muxer = target.url, target.muxer
         settings |= _protocol_options(target)
     if muxer == "flv":
         settings["flvflags"] = "no_duration_filesize"

@@ -62,7 +62,7 @@ class Sink:
         is_restart: bool,
     ) -> None:
         self.address, self.options, self.counters, self.stop = address, options, counters, stop
-        self.muxer = "hls" if address.kind == "file" else "flv" if address.scheme.startswith("rtmp") else "mpegts"
+        self.muxer = address.muxer
         self._held, self._lock = list[_Held](), threading.Lock()
         self._numbers = count()
         self._expected: deque[tuple[Tracks, int]] = deque()

@@ -31,6 +31,7 @@ class Container:
     has_global_header: bool = True  # if not, parameter sets are repeated in the stream
     codec_tags: Mapping[str, str] = field(default_factory=dict)
     options: Mapping[str, str] = field(default_factory=dict)
+    padding: Literal["free box", "void element", "fill item", "null packet"] | None = None  # holds the provenance line
 
 
 _PCM = ("pcm_s16le", "pcm_s24le")
@@ -43,6 +44,7 @@ _QUICKTIME_OPTIONS = {"movflags": "+faststart", "movie_timescale": "48000"}
 
 MP4 = Container(
     muxer="mp4",
+    padding="free box",
     refused_codecs=("pcm_",),
     common_codecs=("aac", "mp3", "ac3", "eac3", "alac", "mov_text", "h264", "hevc", "av1", "mjpeg", "png"),
     audio_fallbacks=("flac",),
@@ -53,6 +55,7 @@ MP4 = Container(
 )
 MOV = Container(
     muxer="mov",
+    padding="free box",
     audio_fallbacks=(*_PCM, *_WIDE_PCM),
     holds_chapters=True,
     needs_gapless_pcm=True,
@@ -61,6 +64,7 @@ MOV = Container(
 )
 MATROSKA = Container(
     muxer="matroska",
+    padding="void element",
     audio_fallbacks=("flac", *_PCM, *_WIDE_PCM),
     converts_timed_text=True,
     cover_art="attach",
@@ -68,9 +72,10 @@ MATROSKA = Container(
     holds_chapters=True,
     allows_equal_times=True,
 )
-WEBM = Container(muxer="webm", holds_chapters=True, allows_equal_times=True)
+WEBM = Container(muxer="webm", padding="void element", holds_chapters=True, allows_equal_times=True)
 MXF = Container(
     muxer="mxf",
+    padding="fill item",
     track_codecs=_PCM,  # its muxer cannot be asked without a picture
     audio_fallbacks=_PCM,
     audio_rate=48000,
@@ -80,6 +85,7 @@ MXF = Container(
 )
 MPEG_TS = Container(
     muxer="mpegts",
+    padding="null packet",
     track_codecs=(*_TS_AUDIO, *_TS_SUBTITLES),  # its muxer takes any codec, and writes what nothing reads
     has_global_header=False,
 )

@@ -116,13 +116,15 @@ def score(truths: Iterable[Picture], candidates: Iterable[Picture], threads: int
         vmaf = _Measure(first, "libvmaf", log_path=str(log), log_fmt="json", n_threads=str(threads), model=model)
         ssim, errors, similarities = _Measure(first, "ssim"), _Errors(), []
         end: Sequence[av.VideoFrame | None] = [None, None]
-        for frames in chain([first], pairs, [end]):
-            vmaf.push(frames)
-            similarities += [float(figures["lavfi.ssim.Y"]) for figures in ssim.push(frames)]
-            if frames[0] and frames[1]:
-                errors.add(frames[0], frames[1])
-        del vmaf
-        gc.collect()  # libvmaf writes its log as its graph is freed, and PyAV's graphs hold cycles
+        try:
+            for frames in chain([first], pairs, [end]):
+                vmaf.push(frames)
+                similarities += [float(figures["lavfi.ssim.Y"]) for figures in ssim.push(frames)]
+                if frames[0] and frames[1]:
+                    errors.add(frames[0], frames[1])
+        finally:
+            del vmaf
+            gc.collect()  # libvmaf writes its log as its graph is freed, and PyAV's graphs hold cycles
         pooled = json.loads(log.read_text())["pooled_metrics"]["vmaf"]["mean"]
     depth, (luma, *chroma) = first[0].format.components[0].bits, np.mean(errors.squares, axis=0)
     return Scores(

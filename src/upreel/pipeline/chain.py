@@ -71,6 +71,9 @@ class FilterChain:
     def without(self, *kinds: type[Filter]) -> FilterChain:
         return FilterChain(tuple(each for each in self.filters if not isinstance(each, kinds)))
 
+    def without_enhancements(self, *kept: type[Filter]) -> FilterChain:
+        return FilterChain(tuple(each for each in self.filters if not each.is_enhancement or type(each) in kept))
+
     def replacing(self, new: Filter) -> FilterChain:
         """With `new` in the place of the filter of its own type."""
         return FilterChain(tuple(new if type(each) is type(new) else each for each in self.filters))
@@ -84,11 +87,11 @@ class FilterChain:
     @property
     def plain(self) -> FilterChain:
         """The same colours and times, with resampling alone."""
-        return self.without(Network, ColourLock, Blend)
+        return self.without_enhancements()
 
-    def with_only(self, model: Model) -> FilterChain:
+    def with_fallback_model(self, model: Model) -> FilterChain:
         """Like `plain`, with one pass of a built-in luma model before the resampling."""
-        return self.without(Cleaner, ColourLock, Blend).replacing(Network(model))
+        return self.without_enhancements(Network).replacing(Network(model))
 
     @property
     def network(self) -> Network:
@@ -145,8 +148,8 @@ class FilterChain:
     def read(self, source: Source, start: float = -math.inf) -> Iterator[Picture]:
         """The pictures that its program is given from time `start` on, after enough earlier ones for context."""
         margin = sum(each.neighbours.before for each in self.filters)
-        lead = sum(each.lead(self.context) for each in self.filters if isinstance(each, FrameFilter))
-        pictures = source.pictures(int(start) - lead if math.isfinite(start) else None, margin)
+        preroll = sum(each.preroll(self.context) for each in self.filters if isinstance(each, FrameFilter))
+        pictures = source.pictures(int(start) - preroll if math.isfinite(start) else None, margin)
         return self.filter_frames(pictures, source, start)
 
     def filter_frames(self, pictures: Iterable[Picture], source: Source, start: float = -math.inf) -> Iterator[Picture]:

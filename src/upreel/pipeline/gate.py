@@ -15,8 +15,7 @@ from upreel.engines.finite import NotFinite
 from upreel.media.formats import RGB, Colour, PictureFormat
 from upreel.models.program import Program
 from upreel.pipeline.chain import FilterChain
-from upreel.pipeline.filters.colour import ColourLock
-from upreel.pipeline.filters.resample import Blend
+from upreel.pipeline.filters.network import Cleaner, Network
 
 MIN_DECIBELS = 55
 MAX_DECIBELS = 100  # about what 16-bit samples can show
@@ -32,7 +31,7 @@ class Gate:
     """Measures backends on crops of one video, with nothing after the model to hide an error."""
 
     def __init__(self, chain: FilterChain, crops: Sequence[Crop]) -> None:
-        self.chain, self.crops = chain.without(Blend, ColourLock), crops
+        self.chain, self.crops = chain.without_enhancements(Cleaner, Network), crops
         pixels = hashlib.sha256(b"".join(plane.tobytes() for _, planes in crops for plane in planes)).hexdigest()
         self.key = self.chain.program_key, [fmt for fmt, _ in crops], pixels
 

@@ -221,8 +221,9 @@ def _log_decisions(plan: Plan) -> None:
     for each, made in zip(plan.chain.filters, plan.chain.formats(VideoFormat(given, plan.source.rate), target)):
         log.info("filter: %s, giving %dx%d %s at %s fps", each.name, *_shape(made.picture), made.rate)
     log.info("engine: %s in %s on %s", backend.engine, backend.precision, ", ".join(backend.devices))
-    log.info("output: %s in %s, by %s %s", encoding.codec, plan.delivery.suffix, encoding.encoder, encoding.options)
-    log.info("layout: %s, for %d chunks on %d cores", plan.layout, len(plan.chunks), plan.layout.cores)
+    options = " ".join(f"{name}={value}" for name, value in encoding.options.items())
+    log.info("output: %s in %s, by %s %s", encoding.codec, plan.delivery.suffix, encoding.encoder, options)
+    log.info("layout: %s; chunks: %d; cores: %d", plan.layout, len(plan.chunks), plan.layout.cores)
 
 
 def _shape(picture: PictureFormat) -> tuple[int, int, str]:

@@ -35,12 +35,12 @@ def for_people(facts: dict[str, Any]) -> dict[str, Any]:
 
 def inspect_file(text: str, settings: Settings) -> dict[str, Any]:
     with translate_errors():
-        return inspect_model(text) if is_model_reference(text) else inspect_video(text, settings)
+        return inspect_model(text, settings) if is_model_reference(text) else inspect_video(text, settings)
 
 
-def inspect_model(reference: str) -> dict[str, Any]:
+def inspect_model(reference: str, settings: Settings) -> dict[str, Any]:
     model = load_model(reference)
-    backends, _ = candidates([model], "auto", "auto", "auto")
+    backends, _ = candidates([model], settings.engine, settings.precision, settings.device)
     facts = asdict(model.facts)
     del facts["has_frame_axis"]
     return {

@@ -10,6 +10,8 @@ import zlib
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from upreel.media.containers import CONTAINERS
+
 LINE = re.compile(rb"upreel-output 1 source=(\w+) model=(\w+) options=(\w+) at=(\d+);")
 TAIL_BYTES = 1 << 18  # enough to pass the list of partitions that ends an MXF file
 MAX_HEADER_BYTES = 32  # between the place that a line names and the line itself
@@ -27,13 +29,16 @@ class Provenance(NamedTuple):
 
 def add_provenance(file: BinaryIO, suffix: str, provenance: Provenance) -> None:
     """Add the line to a finished file that is open for reading and writing. Y4M has no place for one."""
+    kind = CONTAINERS[suffix].padding if suffix in CONTAINERS else suffix
+    if kind is None:
+        return
     size = file.seek(-4, 2) + 4
-    closing_bytes = {".png": 12, ".jpg": 2, ".jpeg": 2, ".mxf": int.from_bytes(file.read())}.get(suffix, 0)
+    closing_bytes = {".png": 12, ".jpg": 2, ".jpeg": 2, "fill item": int.from_bytes(file.read())}.get(kind, 0)
     place = file.seek(size - closing_bytes)
     closing = file.read()
     line = "upreel-output 1 source={} model={} options={} at={};".format(*provenance, place).encode()
     file.seek(place)
-    file.write(_as_padding(line, suffix) + closing)
+    file.write(_as_padding(line, kind) + closing)
     if suffix == ".dpx":  # its header states the file's size
         size = file.tell()
         file.seek(0)
@@ -41,15 +46,16 @@ def add_provenance(file: BinaryIO, suffix: str, provenance: Provenance) -> None:
         file.write(struct.pack(size_format, size))
 
 
-def _as_padding(line: bytes, suffix: str) -> bytes:
-    match suffix:
-        case ".mp4" | ".m4v" | ".mov":
+def _as_padding(line: bytes, kind: str) -> bytes:
+    """`kind` is a container's `padding`, or a still's suffix."""
+    match kind:
+        case "free box":
             return struct.pack(">I4s", 8 + len(line), b"free") + line
-        case ".mkv" | ".webm":
+        case "void element":
             return struct.pack(">BH", 0xEC, 0x4000 | len(line)) + line
-        case ".mxf":
+        case "fill item":
             return MXF_FILL + struct.pack(">I", 0x83 << 24 | len(line)) + line
-        case ".ts":
+        case "null packet":
             return (TS_NULL_PACKET + line).ljust(TS_PACKET_BYTES, b"\xff")
         case ".png":
             chunk = b"upRL" + line  # private, and not to be copied by a program that edits the picture

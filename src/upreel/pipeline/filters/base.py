@@ -34,6 +34,9 @@ class Filter:
 
     name: ClassVar[str]  # in the report and the resume key
     is_stateful: ClassVar[bool]
+    # An enhancement is left out of a preview's Lanczos panel, a live stream's fallbacks and the precision check. Set
+    # this to false for a filter that the output's format needs.
+    is_enhancement: ClassVar[bool] = True
 
     @property
     def neighbours(self) -> Neighbours:
@@ -61,10 +64,10 @@ class FrameFilter(Filter, ABC):
 
     @abstractmethod
     def apply(self, pictures: Iterable[Picture], source: Source, start: float) -> Iterator[Picture]:
-        """Pictures before time `start` are only context."""
+        """`start` is in `source.clock` ticks. Earlier pictures are context, and what is made of them is discarded."""
 
-    def lead(self, frames: int) -> int:
-        """The ticks of extra input that it needs, beyond its `neighbours`, to give `frames` of context."""
+    def preroll(self, frames: int) -> int:
+        """How many ticks earlier decoding must start, beyond its `neighbours`, to give `frames` more of context."""
         return 0
 
 

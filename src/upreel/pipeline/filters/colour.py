@@ -18,6 +18,7 @@ class ConvertPrimaries(LayerFilter):
     """Between H.273's codes. It comes before enlarging, where there are fewest pixels."""
 
     name = "primaries"
+    is_enhancement = False
     source: int
     target: int
 
@@ -62,6 +63,7 @@ class Legalize(LayerFilter):
     """Clamps the output's planes to broadcast levels."""
 
     name = "legalize"
+    is_enhancement = False
 
     def add_layers(self, image: Image, builder: ProgramBuilder) -> Image:
         planes = list(image.planes)

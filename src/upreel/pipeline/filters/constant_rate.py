@@ -25,6 +25,7 @@ class ConstantRate(FrameFilter):
     """
 
     name = "constant rate"
+    is_enhancement = False
     rate: Fraction
     clock: int
     origin: int
@@ -33,7 +34,7 @@ class ConstantRate(FrameFilter):
     def output(self, given: VideoFormat, target: PictureFormat) -> VideoFormat:
         return given._replace(rate=self.rate)
 
-    def lead(self, frames: int) -> int:
+    def preroll(self, frames: int) -> int:
         return self.time_of(frames + 1) - self.origin
 
     def time_of(self, frame: int) -> int:

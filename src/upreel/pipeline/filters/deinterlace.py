@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Deinterlace(FrameFilter):
     name = "deinterlace"
+    is_enhancement = False
     plan: DeinterlacePlan
 
     @property

@@ -30,6 +30,7 @@ class Resample(LayerFilter):
     """Brings the picture to the output's size and format."""
 
     name = "resample"
+    is_enhancement = False
 
     def output(self, given: VideoFormat, target: PictureFormat) -> VideoFormat:
         return given._replace(picture=target)
