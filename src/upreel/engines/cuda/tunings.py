@@ -18,9 +18,8 @@ class Tuning(NamedTuple):
 TUNINGS = (
     Tuning(128, 8, 3),
     Tuning(128, 8, 2, strips=2),
-    Tuning(128, 4, 2),
-    Tuning(128, 4, 3, chained_rows=24),
     Tuning(64, 4, 3, strips=16),
+    Tuning(128, 4, 3, chained_rows=24),
 )
 
 
