@@ -46,8 +46,19 @@ def logged() -> Iterator[list[str]]:
         try:
             yield lines
         finally:
-            av.logging.set_level(level)
+            _restore_log_level(level)
     lines += [text for _, _, text in messages]
+
+
+def _restore_log_level(level: int | None) -> None:
+    """PyAV crashes if its level becomes None while another thread is logging, so logging is turned off another way.
+
+    Its callback is still removed, since a decoder's threads can deadlock on the GIL in it.
+    """
+    av.logging.set_level(level or av.logging.PANIC)
+    if not level:
+        av.logging.set_libav_level(av.logging.PANIC)
+        av.logging.restore_default_callback()
 
 
 def traits_of(stream: av.VideoStream, stated_aspect: Fraction | None, frame: av.VideoFrame) -> Traits:
