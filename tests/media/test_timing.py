@@ -87,6 +87,12 @@ def test_frames_that_all_share_one_time_are_spread_out_and_the_report_says_so():
     np.testing.assert_allclose(clips.times("out.mp4"), np.arange(24) / 25)
 
 
+def test_a_last_frame_after_evenly_held_ones_keeps_its_own_length():
+    source = clips.ffmpeg("-f lavfi -i color=blue:s=96x64:d=2 -c:v libtheora", "in.ogv")  # stores every 12th frame
+    upreel.upscale(source, "out.mkv", scale=2)
+    assert float(clips.probe("out.mkv")["format"]["duration"]) == pytest.approx(2, abs=0.05)
+
+
 def test_y4m_repeats_frames_to_keep_a_varying_rate_in_time():
     report = upreel.upscale(ffmpeg(SOURCES["variable.mkv"], "in.mkv"), "out.y4m", scale=2)
     assert (report.frames, len(clips.frames("out.y4m")), clips.video("out.y4m")["r_frame_rate"]) == (58, 58, "30/1")

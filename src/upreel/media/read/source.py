@@ -145,7 +145,8 @@ class FileSource(Source):
                 for each in (*container.streams.audio, *container.streams.subtitles)
                 if each.start_time is not None and each.time_base
             ]
-            self._has_side_alpha = stream.metadata.get("alpha_mode", stream.metadata.get("ALPHA_MODE")) == "1"
+            is_flagged = stream.metadata.get("alpha_mode", stream.metadata.get("ALPHA_MODE")) == "1"
+            self._has_side_alpha = is_flagged and stream.codec_context.codec.canonical_name in ("vp8", "vp9")
             self._describe(stream, chain(self._packets(container, stream), [None]))
         self.scan = scan(location, self.index)
         self.timeline = timeline_of(self.scan, self._base, claims)

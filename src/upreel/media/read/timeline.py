@@ -51,6 +51,8 @@ def timeline_of(scanned: Scan, base: Fraction, claimed_rates: Iterable[Fraction 
         raise Refused("the source's timestamps are damaged: they span more than a year")
     tolerance = min(float(base), 0.001) * 1.01 + 1e-4
     rate = _steady_rate(seconds, claims, tolerance)
+    if rate and _holds_frames(rate, claims, last_duration):
+        rate = None
     is_steady = rate is not None
     if rate:
         clock = clock_for(rate)
@@ -121,6 +123,12 @@ def _steady_rate(seconds: NDArray, claims: list[Fraction], tolerance: float) -> 
         if np.ptp(seconds - np.arange(len(seconds)) / float(rate)) <= tolerance:
             return rate
     return None
+
+
+def _holds_frames(rate: Fraction, claims: list[Fraction], last_duration: float) -> bool:
+    """Whether frames only look steady, because repeats were left out at even steps. The last may then be short."""
+    is_own_rate = rate not in (*claims, *USUAL_RATES)
+    return is_own_rate and any(claim >= 2 * rate and abs(last_duration * claim - 1) < 0.1 for claim in claims)
 
 
 def _usual_rate(seconds: NDArray, claims: list[Fraction]) -> Fraction:
