@@ -2,7 +2,19 @@
 
 import argparse
 
-from benchmarks import cluster, deliverables, encoders, family, quality, scaling, service, speed, streams, sweep
+from benchmarks import (
+    cleaning,
+    cluster,
+    deliverables,
+    encoders,
+    family,
+    quality,
+    scaling,
+    service,
+    speed,
+    streams,
+    sweep,
+)
 
 BENCHMARKS = {
     each.__name__: each
@@ -18,6 +30,7 @@ BENCHMARKS = {
             cluster.scale,
             cluster.memory,
         ),
+        *(cleaning.damaged, cleaning.tape),
         *(streams.live, streams.dealt, service.service, sweep.sweep),
     )
 }

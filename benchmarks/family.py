@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 import upreel
 from benchmarks.harness import figure, live_action, made, material, scratch
 from benchmarks.lpips import lpips
-from benchmarks.quality import CLIPS, lumas, psnr, shrunk, trained
+from benchmarks.quality import CLIPS, lumas, psnr, shrunk
 from benchmarks.speed import instruction_peak
 from upreel.engines.devices import usable_cores
 from upreel.media.formats import Colour, PictureFormat
@@ -115,12 +115,10 @@ def family(_: int) -> None:
 
 
 def temporal(_: int) -> None:
-    """`temporal` against a single-frame network with the same width, depth and training."""
-    if not (single := trained("single")):
-        return
-    for crf in (0, 18, 23, 28):
-        ours, theirs = (_on_clips(model, crf) for model in ("temporal", single))
-        figure(f"CRF {crf}: gain over the single-frame network", ours.psnr - theirs.psnr, "dB", least=0.2)
+    """`temporal` against `standard`."""
+    for crf, least in {0: 0.8, 18: None, 23: None, 28: 0.25}.items():
+        ours, theirs = (_on_clips(model, crf) for model in ("temporal", "standard"))
+        figure(f"CRF {crf}: gain over standard", ours.psnr - theirs.psnr, "dB", least=least)
         figure("  relative flicker", ours.flicker / theirs.flicker, "x", most=1)
     small = [_frames(shrunk(name, 18)) for name in CLIPS]
     truths = [lumas(material("data/truth", f"{name}.mkv")) for name in CLIPS]
@@ -132,8 +130,10 @@ def temporal(_: int) -> None:
     for name, order in orders.items():
         frames = [_picture(planes_of(small[clip][index])[0][:height, :width]).frame for clip, index in order]
         right = [truths[clip][index][: 2 * height, : 2 * width] for clip, index in order]
-        ours, theirs = (np.array(list(map(psnr, _enlarged(frames, model), right))) for model in ("temporal", single))
-        figure(f"{name}: gain on the worst frame", (ours - theirs).min(), "dB", least=-0.2)
+        ours, theirs = (
+            np.array(list(map(psnr, _enlarged(frames, model), right))) for model in ("temporal", "standard")
+        )
+        figure(f"{name}: gain on the worst frame", (ours - theirs).min(), "dB", least=0)
 
 
 def restore(_: int) -> None:

@@ -95,11 +95,15 @@ def medians(commands: Mapping[str, Command], repeats: int) -> dict[str, Run]:
     return {name: sorted(own, key=lambda each: each.seconds)[repeats // 2] for name, own in zip(commands, zip(*rounds))}
 
 
-def peer(clip: Path, model: Path, planes: str, mode: str) -> Command:
-    """The command that runs vs-mlrt on a clip. `PEER_PYTHON` names a Python that has it installed."""
+def peer_python() -> str:
     if "PEER_PYTHON" not in os.environ:
-        sys.exit("set PEER_PYTHON to a Python with vs-mlrt; docs/figures.md says how to make one")
-    return [os.environ["PEER_PYTHON"], material("tools/peer_vsmlrt.py"), clip, model, planes, mode]
+        sys.exit("set PEER_PYTHON to a Python with VapourSynth; docs/figures.md says how to make one")
+    return os.environ["PEER_PYTHON"]
+
+
+def peer(clip: Path, model: Path, planes: str, mode: str) -> Command:
+    """The command that runs vs-mlrt on a clip."""
+    return [peer_python(), material("tools/peer_vsmlrt.py"), clip, model, planes, mode]
 
 
 def figure(name: str, value: float, unit: str = "", *, least: float | None = None, most: float | None = None) -> None:

@@ -26,15 +26,14 @@ VGG_FILE = "vgg16.safetensors"
 
 
 def prepare(folder: Path, pictures: Path, clips: list[Path]) -> None:
-    from upreel.training.pairs import make_pairs
+    from upreel.training.train import pairs_for
 
     for name, recipe in PAIR_SETS.items():
-        training, held_out = make_pairs(
-            [pictures, *clips] if recipe.window > 1 else [pictures], recipe, lambda *_: None
-        )
-        (folder / name).mkdir(parents=True)
-        save_pairs(training, folder / name, "training")
-        save_pairs(held_out, folder / name, "held-out")
+        material = [pictures, *clips] if recipe.aligned else [pictures]
+        for number, (training, held_out) in enumerate(pairs_for(material, recipe, lambda *_: None)):
+            (part := folder / name / str(number)).mkdir(parents=True)  # one for each of a model's networks
+            save_pairs(training, part, "training")
+            save_pairs(held_out, part, "held-out")
         print(f"{name}: {len(training)} pairs, and {len(held_out)} held out")
     save_vgg_features(folder / VGG_FILE)
 
@@ -51,13 +50,14 @@ def stored_pairs(folder: Path) -> tuple[list[Pair], list[Pair]]:
 
 def train(folder: Path, name: str, device: str) -> None:
     pair_set, recipe = MODELS[name]
-    network, vgg = new_network(recipe, device), folder / VGG_FILE if recipe.perceptual else None
-    with torch.cuda.stream(torch.cuda.Stream(network.peaks.device)) if network.peaks.is_cuda else nullcontext():
-        for score in fit(
-            network, *stored_pairs(folder / pair_set), folder / f"{name}.checkpoint", lambda *_: None, vgg
-        ):
-            print(f"{name}: {score:.3f} dB on held-out pairs", flush=True)
-        save_model(network, folder / f"{name}.onnx")
+    networks = [new_network(each, device) for each in recipe.networks]
+    vgg = folder / VGG_FILE if recipe.perceptual else None
+    for number, network in enumerate(networks):
+        pairs, checkpoint = stored_pairs(folder / pair_set / str(number)), folder / f"{name}.{number}.checkpoint"
+        with torch.cuda.stream(torch.cuda.Stream(network.peaks.device)) if network.peaks.is_cuda else nullcontext():
+            for score in fit(network, *pairs, checkpoint, lambda *_: None, vgg):
+                print(f"{name}, network {number}: {score:.3f} dB on held-out pairs", flush=True)
+    save_model(networks, folder / f"{name}.onnx")
 
 
 def main() -> None:

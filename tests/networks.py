@@ -149,7 +149,7 @@ def pooled(tint=(0.0, 0.0, 0.0)):
     return net.proto(net.Add(net.enlarged(x, 8), np.reshape(tint, (3, 1, 1))))
 
 
-def frame_picker(window, picked, *, has_frame_axis=False):
+def frame_picker(window, picked, *, has_frame_axis=False, scale=2):
     """Enlarges one frame of its window and ignores the others, which shows what the window held."""
     net = Net((1, window, 3, "h", "w") if has_frame_axis else (1, 3 * window, "h", "w"))
     x = (
@@ -157,7 +157,8 @@ def frame_picker(window, picked, *, has_frame_axis=False):
         if has_frame_axis
         else net.Slice(net.input, [3 * picked], [3 * picked + 3], [1])
     )
-    return net.proto(net.nearest(net.Conv(x, np.eye(3)[:, :, None, None]), 2))
+    x = net.Conv(x, np.eye(3)[:, :, None, None])
+    return net.proto(net.nearest(x, scale) if scale > 1 else x)
 
 
 LOWERED = {

@@ -8,10 +8,11 @@ from typing import Any
 from upreel.errors import Refused
 from upreel.options import shown
 
+_BROADCAST = {"to": "4k", "fit": "pad", "legalize": True, "denoise": "off"}
 BUILT_IN: dict[str, dict[str, Any]] = {
-    "broadcast": {"to": "4k", "fit": "pad", "codec": "prores", "colorspace": "bt709", "legalize": True},
-    "broadcast-2020": {"to": "4k", "fit": "pad", "codec": "dnxhr", "colorspace": "bt2020", "legalize": True},
-    "archive": {"to": "4k", "codec": "ffv1", "model": "quality", "record": True},
+    "broadcast": _BROADCAST | {"codec": "prores", "colorspace": "bt709"},
+    "broadcast-2020": _BROADCAST | {"codec": "dnxhr", "colorspace": "bt2020"},
+    "archive": {"to": "4k", "codec": "ffv1", "model": "quality", "denoise": "off", "record": True},
     "web": {"to": "4k", "codec": "h264", "pix_fmt": "yuv420p", "preset": "veryfast", "crf": 20, "crop": "auto"},
 }
 NAMING_FILES = ("model", "clean")

@@ -60,6 +60,16 @@ class Settings:
         Option("NAME|PATH|hf:REPO/FILE", "A name from `upreel models list`, or an .onnx, .pth or .safetensors file."),
     ] = "auto"
     clean: Annotated[FilePath | None, Option("MODEL", "An x1 model to run before the upscaler.")] = None
+    denoise: Annotated[
+        str | float | None,
+        Option(
+            "auto|off|0..1",
+            "How much noise, grain and blocking to remove, using motion. Default: auto under --model auto, but off"
+            " for a master.",
+            most=1,
+        ),
+    ] = None
+    grain: Annotated[float, Option("0..1", "Add fine grain at the output's size.", most=1)] = 0.0
     strength: Annotated[float, Option("0..1", "Blend the model's result with plain resampling.", most=1)] = 1.0
     passes: Annotated[
         int, Option("N", "How many times the model runs, before plain resampling does the rest.", least=1, most=4)
@@ -112,6 +122,13 @@ class Settings:
         choice(
             ("auto", "off", "video", "film"),
             "auto decides for each section; video makes a frame from each field; film undoes 3:2 pulldown.",
+        ),
+    ] = "auto"
+    deinterlacer: Annotated[
+        str,
+        choice(
+            ("auto", "motion", "bwdif"),
+            "motion fills a field's missing rows from aligned fields. auto takes bwdif for streams and --model fast.",
         ),
     ] = "auto"
     field_order: Annotated[str, choice(("auto", "top", "bottom"), "Which field is shown first.")] = "auto"
@@ -192,7 +209,7 @@ class Settings:
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise Refused(f"{flag(one)} and {flag(other)} cannot be used together")
         _ = self.box, self.bits_per_second, self.encoder_options, self.sequence_rate, self.start_seconds
-        _ = self.tile_grid, self.memory_bytes, self.margins, self.display_aspect
+        _ = self.tile_grid, self.memory_bytes, self.margins, self.display_aspect, self.denoise_amount
         if self.fit != "inside" and self.scale is not None:
             raise Refused(f"--fit {self.fit} fills a box: use --to, not --scale")
         if self.duration_seconds == 0:
@@ -212,6 +229,16 @@ class Settings:
     def label(self) -> str:
         """What is added to the name of an output."""
         return f"x{self.scale:g}" if self.scale else str(self.to or "4k").lower()
+
+    @property
+    def denoise_amount(self) -> float | None:
+        """From 0 to 1, or None if it is left to `auto` or to the default."""
+        if self.denoise in (None, "auto"):
+            return None
+        text = "0" if self.denoise == "off" else str(self.denoise)
+        if not (isinstance(self.denoise, float) or re.fullmatch(DECIMAL, text)) or float(text) > 1:
+            raise Refused(f"--denoise {shown(self.denoise)} must be auto, off, or a number from 0 to 1")
+        return float(text)
 
     @property
     def bits_per_second(self) -> int | None:

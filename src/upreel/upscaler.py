@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -24,7 +25,7 @@ Image = TypeVar("Image", NDArray, av.VideoFrame)
 
 PICTURE_OPTIONS = (
     *("profile", "to", "scale", "fit", "crop", "aspect", "clean", "strength", "passes", "no_color_lock", "no_reuse"),
-    *("precision", "device", "engine", "tiles", "stages", "max_memory"),
+    *("denoise", "grain", "precision", "device", "engine", "tiles", "stages", "max_memory"),
 )
 FILE_OPTIONS = ("cluster", "colorspace", "legalize")  # which a profile may bring
 
@@ -40,8 +41,9 @@ class Upscaler:
         settings = Settings.of({**options, "model": model})
         given = {name.replace("-", "_") for name, value in options.items() if value not in (None, False)}
         unusable = given - set(PICTURE_OPTIONS) | {name for name in FILE_OPTIONS if getattr(settings, name)}
-        if unusable or settings.crop == "auto":
-            names = ", ".join(sorted(unusable)) or "crop='auto'"
+        unusable |= {f"{name}='auto'" for name in ("crop", "denoise") if getattr(settings, name) == "auto"}
+        if unusable:
+            names = ", ".join(sorted(unusable))
             raise Refused(f"Upscaler does not take {names}, which only files have: use upreel.upscale")
         self._planner = Planner(settings, uses_model_scale=True)
         self._upscalers: dict[tuple, FrameUpscaler] = {}
@@ -58,9 +60,9 @@ class Upscaler:
         given: deque[Image] = deque()
 
         def pictures() -> Iterator[Picture]:
-            for image in images:
+            for number, image in enumerate(images):
                 given.append(image)
-                yield _picture_of(image)
+                yield replace(_picture_of(image), time=number)
 
         def result(pending: Pending) -> Any:
             return _like(given.popleft(), pending.collect())

@@ -56,7 +56,7 @@ def test_int8_gives_the_bytes_of_the_reference(name, backend):
 def test_the_engines_agree_on_each_built_in_model_at_full_size(name):
     model = Model.from_bytes(built_in_path(name).read_bytes(), name)
     program, _ = doubling(model, 1920, 1080)
-    planes = [np.random.default_rng(0).integers(0, 256, layer.size, np.uint8) for layer in program.inputs]
+    planes = [np.random.default_rng(0).integers(0, 256, layer.size).astype(layer.dtype) for layer in program.inputs]
     results = (replayed(Backend(engine, "int8", GPU), program, planes) for engine in ("triton", "torch"))
     np.testing.assert_array_equal(*results)
 

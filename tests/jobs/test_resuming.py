@@ -21,6 +21,7 @@ from upreel.jobs import chunk_runner, job
 from upreel.jobs.journal import Journal
 from upreel.media.read import decoding
 from upreel.media.write import verification
+from upreel.pipeline.section_runner import SectionRunner
 
 OPTIONS = {"scale": 2, "chunk_seconds": 0.5}
 ARGUMENTS = "upscale", "in.mp4", "-o", "out.mp4", "--scale", 2, "--chunk-seconds", 0.5
@@ -211,7 +212,7 @@ def test_an_interrupted_sequence_resumes(monkeypatch):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(decoding, "as_picture"), (chunk_runner.FrameUpscaler, "_timed"), (chunk_runner.Encoder, "encode")],
+    [(decoding, "as_picture"), (SectionRunner, "_timed"), (chunk_runner.Encoder, "encode")],
 )
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_error_in_any_stage_stops_the_others(monkeypatch, owner, name, workers):

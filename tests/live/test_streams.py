@@ -16,7 +16,7 @@ import upreel
 from tests import clips
 from tests.live.helpers import LIVE, streaming
 from tests.servers import eventually, free_port, media_server, running
-from upreel.pipeline.frame_upscaler import FrameUpscaler
+from upreel.pipeline.section_runner import SectionRunner
 
 pytestmark = pytest.mark.slow
 
@@ -130,6 +130,23 @@ def test_an_interlaced_feed_gives_a_frame_a_field():
     clips.assert_same_pictures(clips.ffmpeg(f"{clips.pattern(1, 50, SIZE)} {clips.H264}", "fields.mp4"), "out.ts", 27)
 
 
+def test_a_stream_is_cleaned_on_request_and_steps_down_to_bwdif(monkeypatch):
+    real, is_slow = SectionRunner._timed, False
+
+    def slowed(self, *arguments):
+        if self.section.denoise and is_slow:
+            time.sleep(0.4)
+        return real(self, *arguments)
+
+    monkeypatch.setattr(SectionRunner, "_timed", slowed)
+    source = clips.ffmpeg(f"{clips.pattern(90, 10)} -vf interlace=lowpass=0 {clips.INTERLACED}", "in.ts")
+    with streaming(source, "out.m3u8", denoise=1) as latest:
+        eventually(lambda: latest() and latest().frames_by_model.get("standard"))
+        is_slow = True
+        eventually(lambda: latest().frames_by_model.get("standard, uncleaned"))
+    assert len(clips.shown("out.m3u8")) == latest().frames
+
+
 def test_a_jump_in_time_and_a_change_of_size():
     parts = [
         clips.ffmpeg(f"{clips.pattern(size=size)} {clips.tone()} {LIVE} -c:a mp2 -output_ts_offset {offset} -f mpegts")
@@ -146,14 +163,14 @@ def test_a_jump_in_time_and_a_change_of_size():
 
 
 def test_it_steps_down_before_it_drops_and_comes_back(monkeypatch):
-    real, is_slow = FrameUpscaler._timed, True
+    real, is_slow = SectionRunner._timed, True
 
     def slowed(self, *arguments):
-        if self.chain.models and self.chain.network.model.name == "standard" and is_slow:
+        if self.section.models and self.section.network.model.name == "standard" and is_slow:
             time.sleep(0.4)
-        real(self, *arguments)
+        return real(self, *arguments)
 
-    monkeypatch.setattr(FrameUpscaler, "_timed", slowed)
+    monkeypatch.setattr(SectionRunner, "_timed", slowed)
     with streaming(clips.ffmpeg(f"{clips.pattern(90, 10)} {LIVE}", "in.ts"), "out.m3u8") as latest:
         eventually(lambda: latest() and latest().frames_by_model.get("fast"))
         is_slow = False
@@ -249,6 +266,8 @@ def test_srt_through_pipes():
         ("missing.ts", "a.m3u8", {}, "does not exist"),
         ("text.ts", "a.m3u8", {}, "cannot read"),
         ("in.mp4", "a.m3u8", {"codec": "prores"}, "h264 or hevc"),
+        ("in.mp4", "a.m3u8", {"denoise": "auto"}, "whole title"),
+        ("in.mp4", "a.m3u8", {"denoise": 1, "model": "temporal"}, "only one of them"),
         ("in.mp4", "a.m3u8", {"start": 3}, "for files"),
         ("in.mp4", "a.m3u8", {"hls_window": "six"}, "a number"),
         ("in.mp4", "-", {"hls_window": 3}, "--hls-window is for an HLS playlist"),

@@ -28,8 +28,11 @@ from tests.networks import (
     saved,
     scenery,
 )
-from upreel.models import catalogue, checkpoints, int8
+from upreel.engines.native.engine import NativeEngine
+from upreel.models import catalogue, checkpoints, int8, layers
 from upreel.models.loading import load_model
+from upreel.models.lowering import lower_integer
+from upreel.models.program import Program
 from upreel.models.pth_file import read_pth
 
 
@@ -265,7 +268,29 @@ def test_a_model_is_fetched_from_a_hub(server, tmp_path):
     assert b"scale: 3" in cli("inspect", "hf:owner/repo/sub/net.onnx", env=hub).stdout
 
 
-@pytest.mark.parametrize("name", catalogue.BUILT_IN)
+ALIGNED = ("cleaner", "temporal", "temporal_x3", "temporal_x4")
+
+
+@pytest.mark.parametrize("name", ALIGNED)
+def test_an_aligned_model_is_standard_onnx(name):
+    import onnxruntime
+
+    model, rng, given, wanted = load_model(name), np.random.default_rng(0), {}, []
+    for part, network, own in ("luma", model.aligned.luma, 1), ("chroma", model.aligned.chroma, 3):
+        extra = rng.integers(120, 137, (network.trunk[0].weights.shape[1] - own, 30, 40))
+        planes = np.uint8(np.vstack([np.rint(scenery(own, 30, 40) * 255), extra]))
+        stored = [layers.Source((), plane.shape, np.uint8) for plane in planes]
+        results = lower_integer(network, [layers.Unpack((each,), each.size, 8) for each in stored])
+        wanted += NativeEngine(Program.between(stored, [layers.Pack((each,), each.size, 16) for each in results]))(
+            *planes
+        )
+        given[part] = np.float32(planes[None] / 255)
+    for data, least in (catalogue.built_in_path(name).read_bytes(), 60), (model.exported(), 46):
+        for result, ours in zip(onnxruntime.InferenceSession(data).run(None, given), wanted, strict=True):
+            assert decibels(result[0, 0], ours / int8.LEVELS_PER_UNIT) > least
+
+
+@pytest.mark.parametrize("name", [name for name in catalogue.BUILT_IN if name not in ALIGNED])
 def test_a_built_in_model_is_standard_onnx_and_keeps_the_limits(name):
     model, planes = load_model(name), np.rint(scenery(1, 30, 40) * 65535).astype(np.uint16)
     ours = upreel.Upscaler(name)(planes[0]) / int8.LEVELS_PER_UNIT
@@ -274,7 +299,7 @@ def test_a_built_in_model_is_standard_onnx_and_keeps_the_limits(name):
 
     def luma(data):
         if model.facts.channels == 1:
-            return by_onnx_runtime(data, np.stack([unit] * 3) if model.facts.window > 1 else unit)[0]
+            return by_onnx_runtime(data, unit)[0]
         grey = np.vstack([unit * 255 - 16] * 3) / 219
         return (np.tensordot([0.2126, 0.7152, 0.0722], by_onnx_runtime(data, grey), 1) * 219 + 16) / 255
 

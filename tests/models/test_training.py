@@ -10,10 +10,12 @@ from safetensors.torch import save_file
 import upreel
 from recipes import __main__ as recipes
 from recipes.pair_files import load_pairs, save_pairs
+from tests import clips
 from tests.networks import decibels, loaded, scenery
 from upreel.engines.native.engine import NativeEngine
 from upreel.models import layers
 from upreel.models.loading import load_model
+from upreel.models.lowering import lower_integer
 from upreel.models.program import Program
 from upreel.models.quantised import to_onnx
 from upreel.training import fit, search
@@ -22,7 +24,7 @@ from upreel.training.pairs import make_pairs
 from upreel.training.patches import Pair, Patches, draw
 from upreel.training.perceptual import STAGES, PerceptualLoss
 from upreel.training.recipe import Recipe
-from upreel.training.train import train
+from upreel.training.train import pairs_for, train
 
 pytestmark = pytest.mark.slow
 
@@ -142,6 +144,31 @@ def test_a_trained_network_can_be_trained_further(shape):
     assert decibels(after(source)[0].detach().numpy(), before(source)[0].detach().numpy()) > 60
 
 
+@pytest.mark.parametrize("scale", [1, 3])
+def test_an_aligned_model_is_trained_stored_and_run_as_training_simulates_it(scale):
+    torch.set_num_threads(1)
+    for seed in range(3):
+        Image.fromarray(np.uint8(scenery(3, 300, 320, seed).transpose(1, 2, 0) * 255)).save(f"{seed}.png")
+    recipe = replace(RECIPE, aligned=True, scale=scale, steps=90, pairs=12)
+    material, networks = sorted(Path().glob("*.png")), []
+    for own, (training, held_out) in zip(recipe.networks, pairs_for(material, recipe, lambda *_: None)):
+        networks.append(fit.new_network(own, "cpu"))
+        first, *_, last = fit.fit(networks[-1], training, training, None, lambda *_: None)
+        assert last > first
+        stored = [layers.Source((), plane.shape, np.uint8) for plane in held_out[0].small]
+        results = lower_integer(networks[-1].integer_network(), [layers.Unpack((s,), s.size, 8) for s in stored])
+        engine = NativeEngine(Program.between(stored, [layers.Pack((each,), each.size, 16) for each in results]))
+        simulated = networks[-1](torch.from_numpy(held_out[0].small)[None] / 255)[0][0, 0].detach().numpy()
+        inner = (slice(own.halo * scale, -own.halo * scale),) * 2
+        assert abs(engine(*held_out[0].small)[0][inner] / 256 - (simulated * 255).clip(0, 256)).max() < 0.6
+    fit.save_model(networks, Path("m.onnx"))
+    assert fit.shape_of("m.onnx").items() >= {"aligned": True, "scale": scale, "width": 8}.items()
+    source = clips.simple(seconds=0.3)
+    report = upreel.upscale(source, scale=3, **{"clean" if scale == 1 else "model": "m.onnx"})
+    assert ("motion cleaner" in report.filters) == (scale == 1)
+    clips.assert_same_pictures(source, report.output)
+
+
 def test_a_teacher_gives_the_targets(pictures):
     (pair, *_), _ = make_pairs([pictures], replace(RECIPE, teacher="fast", pairs=2), lambda *_: None)
     np.testing.assert_array_equal(pair.large[0], upreel.Upscaler("fast")(pair.small[0]))
@@ -150,7 +177,7 @@ def test_a_teacher_gives_the_targets(pictures):
 def test_training_learns_and_a_stopped_run_resumes_to_the_same_model(pictures, monkeypatch):
     monkeypatch.setitem(fit.CHECKPOINT_STEPS, "cpu", 35)
     labels = []
-    scores = train([pictures], Path("whole.onnx"), RECIPE, "cpu", lambda label, *_: labels.append(label))
+    (scores,) = train([pictures], Path("whole.onnx"), RECIPE, "cpu", lambda label, *_: labels.append(label))
     assert scores.initial is None
     assert scores.trained > float(next(label for label in labels if "dB" in label).split()[-2]) + 1
     assert load_model("whole.onnx").integer
@@ -171,7 +198,7 @@ def test_training_learns_and_a_stopped_run_resumes_to_the_same_model(pictures, m
 
 def test_the_scores_of_lanczos_and_of_the_starting_model_are_given_too(pictures):
     recipe = replace(RECIPE, init="fast", width=12, depth=2, steps=1, rate=1e-9, clean=True)
-    scores = train([pictures], Path("m.onnx"), recipe, "cpu", lambda *_: None)
+    (scores,) = train([pictures], Path("m.onnx"), recipe, "cpu", lambda *_: None)
     assert scores.initial == pytest.approx(scores.trained, abs=0.3)
     by_hand = []
     for pair in make_pairs([pictures], recipe, lambda *_: None)[1]:
@@ -229,12 +256,12 @@ def test_a_checkpoint_of_version_0_2_0_resumes(pictures):
 
 @pytest.mark.parametrize("shape", [{"window": 3}, {"chroma": True, "worn": True}], ids=str)
 def test_saved_pairs_load_unchanged_and_train_a_model(pictures, shape, monkeypatch):
-    recipe, folder = replace(RECIPE, steps=4, **shape), Path("work/set").absolute()
+    recipe, folder = replace(RECIPE, steps=4, **shape), Path("work/set/0").absolute()
     folder.mkdir(parents=True)
     monkeypatch.setattr("recipes.pair_files.PAIRS_PER_FILE", 5)
     for name, pairs in zip(("training", "held-out"), make_pairs([pictures], recipe, lambda *_: None)):
         save_pairs(pairs, folder, name)
         np.testing.assert_equal(list(map(vars, load_pairs(folder.glob(f"{name}-*")))), list(map(vars, pairs)))
     monkeypatch.setitem(recipes.MODELS, "small", ("set", recipe))
-    recipes.train(folder.parent, "small", "cpu")
+    recipes.train(folder.parents[1], "small", "cpu")
     assert load_model("work/small.onnx").integer.window == recipe.window

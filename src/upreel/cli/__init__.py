@@ -2,12 +2,14 @@
 
 import os
 import sys
+from typing import Annotated
 
 import typer
 
 from upreel.cli import jobs, live, models, plan, serve, tools, train, upscale
 from upreel.cli.options import with_verbose
 from upreel.errors import as_upreel_error
+from upreel.version import __version__
 
 INTERRUPTED = 130
 
@@ -28,6 +30,20 @@ app.add_typer(models.app, name="models")
 app.add_typer(jobs.app, name="jobs")
 for entry in (*app.registered_commands, *models.app.registered_commands, *jobs.app.registered_commands):
     entry.callback = entry.callback and with_verbose(entry.callback)
+
+
+def _print_version(is_given: bool) -> None:
+    if is_given:
+        print(f"upreel {__version__}")
+        raise typer.Exit
+
+
+VERSION = typer.Option("--version", callback=_print_version, is_eager=True, description="Print the version.")
+
+
+@app.callback()
+def _options(_: Annotated[bool, VERSION] = False) -> None:
+    pass
 
 
 def main() -> None:

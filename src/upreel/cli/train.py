@@ -32,9 +32,11 @@ def _train(material: list[Path], output: Path, recipe: Recipe, device: str) -> N
     from upreel.training.train import train
 
     with progress_bar() as bar:
-        scores = train(material, output, recipe, device, bar.update)
-    initial = "" if scores.initial is None else f" and {scores.initial:.2f} dB for {recipe.init}"
-    say(f"{output}: {scores.trained:.2f} dB on held-out pictures, against {scores.lanczos:.2f} dB for Lanczos{initial}")
+        results = train(material, output, recipe, device, bar.update)
+    plain = "the damaged source" if recipe.scale == 1 else "Lanczos"
+    for (trained, lanczos, initial), planes in zip(results, ("", " in chroma")):
+        start = "" if initial is None else f" and {initial:.2f} dB for {recipe.init}"
+        say(f"{output}: {trained:.2f} dB{planes} on held-out pictures, against {lanczos:.2f} dB for {plain}{start}")
 
 
 @with_options(Recipe)
@@ -49,7 +51,7 @@ def train(
     _train(material, output, Recipe(**(shape_of(given["init"]) if "init" in given else {}) | given), device)
 
 
-@with_options(Recipe, without=("init", "perceptual", *SHAPE))
+@with_options(Recipe, without=("init", "perceptual", "aligned", *SHAPE))
 def search(
     given: dict[str, Any],
     material: Material,

@@ -83,7 +83,7 @@ class FrameAudit:
             and not plan.deinterlace.may_be_film
         )
         self._period = float(source.clock / plan.deinterlace.frame_rate)
-        has_fields = plan.deinterlace.allowed or source.first.frame.interlaced_frame
+        has_fields = plan.deinterlace.kinds or source.first.frame.interlaced_frame
         if has_fields and source.codec == "h264" and plan.deinterlace.frame_rate > 31:  # each field may be a packet
             self._period *= 2
         self._longest_gap = self._period * (1.6 if plan.deinterlace.may_be_film else 1.4)

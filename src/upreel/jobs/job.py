@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO
 
@@ -228,6 +229,8 @@ class Job:
             height=encoding.format.height,
             codec=encoding.codec,
             filters=[each.name for each in plan.chain.filters],
+            analysis=asdict(plan.analysis) if plan.analysis else None,
+            denoise=plan.chain.denoise,
             model=plan.chain.network.model.name,
             passes=plan.chain.network.passes,
             engine=plan.backend.engine,

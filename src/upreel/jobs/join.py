@@ -144,7 +144,7 @@ def join_stills(
         for packet, time in zip(journal.packets(record), record.times):
             number += 1
             # Deinterlacing changes the count of frames, so then only the first has its source's number.
-            is_numbered = not (paths and plan.deinterlace.allowed)
+            is_numbered = not (paths and plan.deinterlace.kinds)
             if is_numbered and isinstance(source, FileSource) and source.location.first_number is not None:
                 number = source.location.first_number + source.place_in_sequence(time)
             path = numbered(destination.path, number) if destination.is_sequence else destination.path

@@ -23,7 +23,7 @@ def is_same_plan_in_0_2_0(stored: dict[str, Any], plan: Plan, *, locks_colour: b
     cleaner, blend, primaries = chain.find(Cleaner), chain.find(Blend), chain.find(ConvertPrimaries)
     description = {
         "source": plan.source.fingerprint,
-        "fields": f"Fields(usual={found.usual!r}, allowed={found.allowed}, is_top_first={found.is_top_first},"
+        "fields": f"Fields(usual={found.dominant!r}, allowed={found.kinds}, is_top_first={found.is_top_first},"
         f" frame_rate={found.frame_rate!r}, trusts_flags={found.trusts_flags})",
         "treatment": f"{[cleaner and cleaner.model.digest, chain.network.model.digest]}"
         f" Treatment(model=None, cleaner=None, passes={chain.network.passes},"

@@ -10,6 +10,7 @@ from typing import Any
 from upreel.errors import Refused, without_secrets
 from upreel.files import atomic_write, checksum, exists
 from upreel.media.read.source import FileSource, Source
+from upreel.pipeline.filters.motion_cleaner import MotionCleaner
 from upreel.pipeline.filters.network import Cleaner
 from upreel.planning.plan import Plan
 from upreel.settings import Settings
@@ -40,6 +41,7 @@ def write_record(
 ) -> None:
     first, framing, encoding = plan.source.first, plan.delivery.framing, plan.delivery.encoding
     models = {"model": plan.chain.network.model, "clean": (cleaner := plan.chain.find(Cleaner)) and cleaner.model}
+    models["motion_cleaner"] = (motion := plan.chain.find(MotionCleaner)) and motion.model
     record = {
         "kind": KIND,
         "format": FORMAT_VERSION,
@@ -67,15 +69,17 @@ def write_record(
             role: each and {"name": each.name, "scale": each.facts.scale, "sha256": each.digest}
             for role, each in models.items()
         },
+        "analysis": plan.analysis and asdict(plan.analysis),
+        "denoise": plan.chain.denoise,
         "engine": plan.backend.engine,
         "precision": plan.backend.precision,
         "settings": {name: without_secrets(value) for name, value in asdict(settings).items()},
         "crop": _margins(framing.kept(first), first.shown_format.plane_sizes[0]),
         "bars": _margins(framing.placement(first), (framing.height, framing.width)),
         "cadence": {
-            "usual": plan.deinterlace.usual,
-            "field_order": ("top" if plan.deinterlace.is_top_first else "bottom") if plan.deinterlace.allowed else None,
-            "is_judged_by_stretch": len(plan.deinterlace.allowed) > 1,
+            "usual": plan.deinterlace.dominant,
+            "field_order": ("top" if plan.deinterlace.is_top_first else "bottom") if plan.deinterlace.kinds else None,
+            "is_judged_by_stretch": len(plan.deinterlace.kinds) > 1,
         },
         "notes": notes,
     }

@@ -12,6 +12,8 @@ class Report:
     height: int
     codec: str
     filters: list[str]  # in the order that they ran
+    analysis: dict[str, float] | None  # noise, chroma_noise, blocking and sharpness, where `auto` measured them
+    denoise: float
     model: str
     passes: int
     engine: str

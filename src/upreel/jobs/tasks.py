@@ -35,7 +35,7 @@ def _runs(plan: Plan, source: Source) -> Iterator[Task]:
     for picture in plan.chain.read(source, start):
         held.append(picture)
         first += picture.time < start
-        if len(held) - first > length + context:
+        if len(held) - first > length + plan.chain.reach:
             end = min(held[first + length].time, stop)
             yield Task(Chunk(number, start, end), length, list(held))
             if end == stop:

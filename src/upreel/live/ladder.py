@@ -1,7 +1,6 @@
-"""The chosen model, `fast` and plain resampling, all ready for the same stream."""
+"""The chosen model with and without the cleaner, `fast` and plain resampling, all ready for the same stream."""
 
 import time
-from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack
@@ -13,7 +12,9 @@ from upreel.live.counters import LiveCounters
 from upreel.media.picture import Picture
 from upreel.models.loading import load_model
 from upreel.pipeline.executor import Executor
+from upreel.pipeline.filters.motion_cleaner import MotionCleaner
 from upreel.pipeline.frame_upscaler import FrameUpscaler, Pending
+from upreel.pipeline.section_runner import Prepared
 from upreel.planning.machines import Machines
 from upreel.planning.plan import Plan
 
@@ -27,7 +28,7 @@ class Rung:
     name: str
     upscaler: FrameUpscaler
     trial: Pending | None = None
-    prepared: deque = field(default_factory=deque)
+    prepared: Prepared = field(init=False)
 
     def start(self, window: Sequence[Picture]) -> Pending:
         if self.upscaler.chain.window == 1:
@@ -47,6 +48,8 @@ class Ladder:
         self.is_remote, fast = plan.hardware.is_cluster, load_model("fast")
         own = plan.backend if model.integer and not self.is_remote else cpu
         lower = {"fast": plan.chain.with_fallback_model(fast)} if model.digest != fast.digest else {}
+        if plan.chain.find(MotionCleaner) and not plan.chain.float_models:
+            lower = {f"{model.name}, uncleaned": plan.chain.without(MotionCleaner)} | lower
         executor = machines.executor(plan.backend, plan.layout, is_streaming=not plan.backend.fuses)
         upscalers = {model.name: plan.upscaler_on(stack.enter_context(executor))}
         for name, chain in (lower | {PLAIN: plan.chain.plain}).items():
@@ -55,7 +58,7 @@ class Ladder:
         self._all = list(self.rungs)
         for rung in self._all:
             stack.callback(rung.upscaler.close, waits=not self.is_remote)
-            rung.prepared = deque(maxlen=plan.chain.window + 1)
+            rung.prepared = Prepared(plan.chain.window)
             self._warm(rung, plan, counters)
 
     def _warm(self, rung: Rung, plan: Plan, counters: LiveCounters) -> None:

@@ -60,6 +60,8 @@ def live_settings(options: Mapping[str, Any]) -> tuple[Settings, LiveOptions]:
         raise Refused(f"a stream cannot be {settings.codec}: use --codec h264 or hevc")
     if settings.deinterlace == "film":
         raise Refused("--deinterlace film needs most of a second of later frames, which a stream cannot wait for")
+    if settings.denoise == "auto":
+        raise Refused("--denoise auto looks at the whole title, which a stream does not allow: give 0 to 1")
     for name, value in settings.encoder_options.items():
         if re.search(r"(^|[:=])(bf|bframes)=(?!0(:|$))", f"{name}={value}"):
             raise Refused(f"--encoder-option {name}={value} asks for B-frames, which a stream does not have")

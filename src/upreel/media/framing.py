@@ -66,6 +66,13 @@ class Framing:
     def cropped(self, picture: Picture) -> tuple[PictureFormat, list[NDArray]]:
         return picture.shown_format.cropped(picture.shown_planes(), *self.kept(picture))
 
+    def field_of(self, picture: Picture) -> int | None:
+        """`picture.field` for the cropped, upright picture. It has none if its rows have become columns."""
+        if picture.field is None or picture.orientation.is_transposed:
+            return None
+        first_row = picture.format.height - 1 - picture.field if picture.orientation.flips[0] else picture.field
+        return (first_row - self.kept(picture)[0].start) % 2
+
     def enlargement(self, picture: Picture) -> float:
         """The scale factor, averaged over the two axes."""
         return math.sqrt(math.prod(map(len, self.placement(picture))) / math.prod(map(len, self.kept(picture))))

@@ -66,6 +66,7 @@ class Picture:
     captions: bytes = b""  # CEA-708 triplets
     damaged: int = 0  # packets that the decoder complained of, up to this picture and since the last
     source_times: tuple[int, ...] = ()  # at a constant rate: the pictures that it stands for, or none if it repeats
+    field: int | None = None  # if it was made from one field: 0 if its even rows are that field's, 1 if its odd ones
     arrival: float = 0  # when a stream's packet came, on the monotonic clock
 
     def __reduce__(self) -> tuple:

@@ -17,12 +17,15 @@ BUILT_IN = {
     "standard": "x2 luma, int8: faithful upscaling of clean or compressed video",
     "fast": "x2 luma, int8: most of standard's gain for a quarter of the computation",
     "quality": "x2 luma, int8: the most faithful on single frames, at over seven times standard's computation",
-    "temporal": "x2 luma, int8: also reads the previous and the next frame",
+    "temporal": "x2 luma and chroma, int8: the most faithful on video; it reads seven frames after motion compensation",
     "restore": "x4 luma and chroma, int8: cleans and sharpens degraded SD",
     "standard_x3": "x3 luma, int8: standard uses these weights at ratios of 2.9 and above",
     "standard_x4": "x4 luma, int8: standard uses these weights at ratios of 3.9 and above",
+    "temporal_x3": "x3 luma and chroma, int8: temporal uses these weights at ratios of 2.9 and above",
+    "temporal_x4": "x4 luma and chroma, int8: temporal uses these weights at ratios of 3.9 and above",
+    "cleaner": "x1 luma and chroma, int8: deinterlaces and denoises from seven frames; --denoise uses it",
 }
-VARIANTS = {"standard": {3.9: "standard_x4", 2.9: "standard_x3"}}  # by minimum ratio, largest first
+VARIANTS = {name: {3.9: f"{name}_x4", 2.9: f"{name}_x3"} for name in ("standard", "temporal")}  # by minimum ratio
 BUILT_IN_LICENCE = "CC-BY-SA-4.0"
 TIMEOUT_SECONDS = 30
 

@@ -10,11 +10,12 @@ import numpy as np
 import onnx
 
 from upreel.errors import Refused
-from upreel.models import layers
+from upreel.models import aligned, layers
+from upreel.models.aligned import AlignedNetworks
 from upreel.models.facts import PROBE_SIZES, ModelFacts, derive_facts
 from upreel.models.layers import MIN_GRAPH_SIDE, Layer, Size
 from upreel.models.lowering import lower_float, lower_integer
-from upreel.models.onnx_file import declare_shape, read_onnx
+from upreel.models.onnx_file import check_one_input_and_output, declare_shape, read_onnx
 from upreel.models.quantised import IntegerNetwork, from_onnx, to_onnx
 from upreel.models.resampling import padded
 from upreel.models.trace import Untraceable, trace
@@ -29,13 +30,21 @@ class Model:
     digest: str  # SHA-256 of the ONNX file
     graph: onnx.ModelProto
     facts: ModelFacts
-    integer: IntegerNetwork | None  # the int8 weights, if Upreel trained this model
+    integer: IntegerNetwork | AlignedNetworks | None  # the int8 weights, if Upreel trained this model
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> "Model":
         """Parse and check an ONNX file. `name` appears in reports and error messages."""
-        graph = read_onnx(data, name)
-        return cls(name, hashlib.sha256(data).hexdigest(), graph, derive_facts(graph, name), from_onnx(graph))
+        graph, digest = read_onnx(data, name), hashlib.sha256(data).hexdigest()
+        if networks := aligned.from_onnx(graph):
+            return cls(name, digest, graph, networks.facts, networks)
+        check_one_input_and_output(graph, name)
+        return cls(name, digest, graph, derive_facts(graph, name), from_onnx(graph))
+
+    @property
+    def aligned(self) -> AlignedNetworks | None:
+        """Its weights, if it reads frames after motion compensation."""
+        return self.integer if isinstance(self.integer, AlignedNetworks) else None
 
     @property
     def needs_whole_frame(self) -> bool:
@@ -45,6 +54,8 @@ class Model:
     @cached_property
     def lowering_obstacle(self) -> str | None:
         """Why the graph cannot be lowered to fused layers, as a phrase for messages. None if it can be."""
+        if self.integer:
+            return None
         if self.facts.fixed_size:
             return "a fixed input size"
         size = PROBE_SIZES[self.facts.multiple]
@@ -57,6 +68,8 @@ class Model:
 
     def exported(self) -> bytes:
         """The model as a plain float ONNX file, with dynamic height and width unless it runs at only one size."""
+        if isinstance(self.integer, AlignedNetworks):
+            return aligned.to_onnx(self.integer, quantised=False).SerializeToString()
         if self.integer:
             return to_onnx(self.integer, quantised=False).SerializeToString()
         model, facts = copy.deepcopy(self.graph), self.facts
@@ -78,7 +91,7 @@ class Model:
         sides = map(max, size, facts.fixed_size or (min_side, min_side))
         height, width = (side + -side % facts.multiple for side in sides)
         planes = [padded(plane, (0, 0), (height - size[0], width - size[1]), "reflect") for plane in planes]
-        if self.integer:
+        if isinstance(self.integer, IntegerNetwork):
             results = lower_integer(self.integer, planes)
         elif fused:
             try:

@@ -26,7 +26,7 @@ def _walk(message: Any) -> Iterator[Any]:
 def read_onnx(data: bytes, name: str) -> onnx.ModelProto:
     """Parse an ONNX file and convert its floats to float32.
 
-    Raises `Refused` unless it has only standard operators, no external weights, one input and one output.
+    Raises `Refused` unless it has only standard operators and no external weights.
     """
     try:
         model = onnx.load_model_from_string(data)
@@ -45,12 +45,15 @@ def read_onnx(data: bytes, name: str) -> onnx.ModelProto:
         raise Refused(f"{name} is damaged: {error}") from None
     stored = {tensor.name for tensor in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in stored]
-    if len(inputs) != 1 or len(model.graph.output) != 1:
-        counts = f"{len(inputs)} inputs and {len(model.graph.output)} outputs"
-        raise Refused(f"{name} has {counts}; an upscaling model has one of each")
     del model.graph.input[:]
     model.graph.input.extend(inputs)
     return model
+
+
+def check_one_input_and_output(model: onnx.ModelProto, name: str) -> None:
+    if len(model.graph.input) != 1 or len(model.graph.output) != 1:
+        counts = f"{len(model.graph.input)} inputs and {len(model.graph.output)} outputs"
+        raise Refused(f"{name} has {counts}; an upscaling model has one of each")
 
 
 def declare_shape(value: onnx.ValueInfoProto, shape: Sequence[int | str]) -> None:

@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from upreel.models.int8 import LEVELS_PER_UNIT, MIN_RESIDUAL, is_safe
+from upreel.models.int8 import LEVEL_OFFSET, LEVELS_PER_UNIT, MIN_RESIDUAL, is_safe
 
 FORMAT_VERSION = 1  # stored as the graph's model_version
 # Limited-range BT.709. The stored graph of a colour model takes RGB, for other tools; Upreel runs it on YUV directly.
@@ -40,9 +40,12 @@ class IntegerNetwork:
     trunk: Sequence[IntegerWeights]
     heads: Sequence[IntegerWeights]
     unshuffle: int = 1
+    is_aligned: bool = False  # it reads one frame's planes and then extra ones: see `aligned`
 
     @property
     def window(self) -> int:
+        if self.is_aligned:
+            return 1
         return self.trunk[0].weights.shape[1] // self.unshuffle**2 // len(self.heads)
 
     @property
@@ -56,7 +59,7 @@ class IntegerNetwork:
         return sum(conv.weights.shape[-1] // 2 for conv in (*self.trunk, self.heads[0]))
 
 
-class _GraphBuilder:
+class GraphBuilder:
     """Builds an ONNX graph. Each method adds nodes and returns the name of their output.
 
     The quantised graph works in levels and integer activations, so its ONNX scales are exactly the multipliers.
@@ -96,6 +99,8 @@ class _GraphBuilder:
     def features(self, value: str, network: IntegerNetwork) -> str:
         if self.quantised:
             value = self.quantise(self.node("Mul", value, self.constant(LEVELS_PER_UNIT)), np.uint16)
+        if network.is_aligned:  # elsewhere the first kernels sum to zero, and the offset cancels
+            value = self.node("Sub", value, self.constant(LEVEL_OFFSET / (1 if self.quantised else LEVELS_PER_UNIT)))
         if network.unshuffle > 1:
             value = self.node("SpaceToDepth", value, blocksize=network.unshuffle)
         value = self.node("Pad", value, self.constant([0, 0, network.halo, network.halo] * 2, np.int64), mode="edge")
@@ -117,6 +122,15 @@ class _GraphBuilder:
             value = self.node("SpaceToDepth", value, blocksize=scale)
         return self.node("DepthToSpace", self.node("Add", value, plane), blocksize=scale, mode="CRD")
 
+    def plane(self, planes: str, index: int) -> str:
+        return self.node("Slice", planes, *(self.constant([each], np.int64) for each in (index, index + 1, 1)))
+
+    def model(self, inputs: list, outputs: list, version: int) -> onnx.ModelProto:
+        proto = helper.make_graph(self.nodes, "upreel", inputs, outputs, self.constants)
+        opset, ir_version = (21, 10) if self.quantised else (13, 7)
+        header = {"ir_version": ir_version, "producer_name": "upreel", "model_version": version}
+        return helper.make_model(proto, opset_imports=[helper.make_opsetid("", opset)], **header)
+
 
 def to_onnx(network: IntegerNetwork, *, quantised: bool = True) -> onnx.ModelProto:
     """Write a network as ONNX: pad by repeating the edge, convolve, add the source, and pixel shuffle.
@@ -124,7 +138,7 @@ def to_onnx(network: IntegerNetwork, *, quantised: bool = True) -> onnx.ModelPro
     With `quantised` off, the weights are plain floats and activations are not rounded, so any runtime can run it.
     The quantised graph is the stored format: `from_onnx` recognises a file only if this rebuilds it node for node.
     """
-    graph, source = _GraphBuilder(quantised), "input"
+    graph, source = GraphBuilder(quantised), "input"
     window, colours = network.window, len(network.heads)
     if window > 1:
         source = graph.node("Squeeze", source, graph.constant([2], np.int64))
@@ -132,8 +146,7 @@ def to_onnx(network: IntegerNetwork, *, quantised: bool = True) -> onnx.ModelPro
         source = graph.colour_matrix(source, YUV_FROM_RGB, YUV_BLACK)
     features, planes = graph.features(source, network), []
     for index, (head, scale) in enumerate(zip(network.heads, network.scales), window // 2):
-        span = (graph.constant([each], np.int64) for each in (index, index + 1, 1))
-        plane = graph.node("Slice", source, *span) if window * colours > 1 else source
+        plane = graph.plane(source, index) if window * colours > 1 else source
         plane = graph.upscale(plane, features, head, scale, network.unshuffle)
         if (ratio := network.scales[0] / scale) > 1:  # subsampled chroma
             plane = graph.node("Resize", plane, "", graph.constant([1, 1, ratio, ratio]), mode="linear")
@@ -145,27 +158,34 @@ def to_onnx(network: IntegerNetwork, *, quantised: bool = True) -> onnx.ModelPro
     input_axes = [window, 1] if window > 1 else [colours]
     given = helper.make_tensor_value_info("input", TensorProto.FLOAT, [1, *input_axes, "input_height", "input_width"])
     result = helper.make_tensor_value_info("output", TensorProto.FLOAT, [1, colours, "output_height", "output_width"])
-    proto = helper.make_graph(graph.nodes, "upreel", [given], [result], graph.constants)
-    opset, ir_version = (21, 10) if quantised else (13, 7)
-    header = {"ir_version": ir_version, "producer_name": "upreel", "model_version": FORMAT_VERSION}
-    return helper.make_model(proto, opset_imports=[helper.make_opsetid("", opset)], **header)
+    return graph.model([given], [result], FORMAT_VERSION)
+
+
+def convolutions_in(model: onnx.ModelProto) -> list[IntegerWeights]:
+    """The quantised convolutions of a graph that `GraphBuilder` made, in order."""
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    dequantisers = {node.output[0]: node.input for node in model.graph.node if node.op_type == "DequantizeLinear"}
+    convs = []
+    for node in model.graph.node:
+        if node.op_type == "Conv" and node.input[1] in dequantisers:
+            weights, steps = (numpy_helper.to_array(stored[name]) for name in dequantisers[node.input[1]])
+            bias, _ = (numpy_helper.to_array(stored[name]) for name in dequantisers[node.input[2]])
+            convs.append(IntegerWeights(weights, bias, steps))
+    return convs
+
+
+def are_safe(network: IntegerNetwork) -> bool:
+    """Whether every layer that reads bytes is within the limits of `int8.is_safe`."""
+    return all(is_safe(conv.weights) for conv in (*network.trunk[1:], *network.heads))
 
 
 def from_onnx(model: onnx.ModelProto) -> IntegerNetwork | None:
     """Read the int8 network from a graph that `to_onnx` wrote. Returns None for any other graph."""
-    stored = {tensor.name: tensor for tensor in model.graph.initializer}
-    dequantisers = {node.output[0]: node.input for node in model.graph.node if node.op_type == "DequantizeLinear"}
     kinds = [node.op_type for node in model.graph.node]
     try:
-        convs = []
-        for node in model.graph.node:
-            if node.op_type == "Conv" and node.input[1] in dequantisers:
-                weights, steps = (numpy_helper.to_array(stored[name]) for name in dequantisers[node.input[1]])
-                bias, _ = (numpy_helper.to_array(stored[name]) for name in dequantisers[node.input[2]])
-                convs.append(IntegerWeights(weights, bias, steps))
-        heads = kinds.count("Shrink")
+        convs, heads = convolutions_in(model), kinds.count("Shrink")
         network = IntegerNetwork(convs[:-heads], convs[-heads:], 2 if "SpaceToDepth" in kinds else 1)
         is_ours = to_onnx(network).graph == model.graph
     except (KeyError, ValueError, IndexError, ZeroDivisionError):
         return None
-    return network if is_ours and all(is_safe(conv.weights) for conv in convs[1:]) else None
+    return network if is_ours and are_safe(network) else None

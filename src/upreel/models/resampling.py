@@ -64,6 +64,16 @@ def resampled(plane: Layer, axis: int, source: Grid, target: Grid, kernel: Filte
     return _resample_layer(plane, axis, starts, taps)
 
 
+def from_field(plane: Layer, field: int) -> Layer:
+    """Keep a plane's even (0) or odd (1) rows, and interpolate the others from them."""
+    height = plane.size[0]
+    if height < 2:
+        return plane
+    own = gathered(plane, 0, np.arange(field, height, 2))
+    rows = Grid.filling(height)
+    return resampled(own, 0, Grid(own.size[0], rows.first + field * rows.step, 2 * rows.step), rows, LANCZOS)
+
+
 def gathered(plane: Layer, axis: int, positions: NDArray) -> Layer:
     """Select the rows (axis 0) or columns (axis 1) at `positions` from a plane of levels, to crop or pad it."""
     if np.array_equal(positions, np.arange(plane.size[axis])):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from upreel.media.formats import PictureFormat
@@ -14,6 +15,8 @@ from upreel.pipeline.filters.base import Filter, FrameFilter, LayerFilter, Video
 from upreel.pipeline.filters.colour import ColourLock, ConvertPrimaries, Legalize
 from upreel.pipeline.filters.constant_rate import ConstantRate
 from upreel.pipeline.filters.deinterlace import Deinterlace
+from upreel.pipeline.filters.grain import Grain
+from upreel.pipeline.filters.motion_cleaner import MotionCleaner
 from upreel.pipeline.filters.network import Cleaner, Network
 from upreel.pipeline.filters.resample import Blend, Resample
 from upreel.pipeline.program_builder import ProgramBuilder, Programs
@@ -30,23 +33,27 @@ def build_chain(
     *,
     deinterlace: DeinterlacePlan | None = None,
     constant_rate: ConstantRate | None = None,
+    motion_cleaner: MotionCleaner | None = None,
     primaries: tuple[int, int] | None = None,
     passes: int = 1,
     locks_colour: bool = True,
     strength: float = 1,
+    grain: float = 0,
     legalizes: bool = False,
 ) -> FilterChain:
     """The one place that orders the filters. `primaries` are the source's, and those that it is converted to."""
     may_shift_colour = any(each and (each.facts.channels == 3 or not each.integer) for each in (cleaner, model))
     filters = (
-        Deinterlace(deinterlace) if deinterlace and deinterlace.allowed else None,
+        Deinterlace(deinterlace) if deinterlace and deinterlace.kinds else None,
         constant_rate,
+        motion_cleaner,
         ConvertPrimaries(*primaries) if primaries else None,
         Cleaner(cleaner) if cleaner else None,
         Network(model, passes) if model else None,
         ColourLock() if locks_colour and may_shift_colour else None,
         Blend(float(strength)) if strength < 1 else None,
         Resample(),
+        Grain(float(grain)) if grain else None,
         Legalize() if legalizes else None,
     )
     return FilterChain(tuple(filter(None, filters)))
@@ -54,7 +61,7 @@ def build_chain(
 
 @dataclass(frozen=True)
 class FilterChain:
-    """Frame filters run first, as the source is read. The layer filters after them are fused into one program."""
+    """Frame filters run first, as the source is read. The layer filters after them are fused into programs."""
 
     filters: tuple[Filter, ...]
 
@@ -114,12 +121,38 @@ class FilterChain:
 
     @property
     def may_add_colour(self) -> bool:
-        return bool(self.find(ColourLock)) and any(model.facts.channels == 3 for model in self.models)
+        is_locked = self.find(ColourLock) or self.find(MotionCleaner)
+        return bool(is_locked) and any(model.facts.channels == 3 for model in self.models)
+
+    @property
+    def sections(self) -> list[FilterChain]:
+        """The parts that each become a program, since a program reads one window. Each part but the last ends at a
+        cleaner, and gives pictures of the source's format.
+        """
+        ends = [
+            n + 1 for n, each in enumerate(self.filters) if isinstance(each, Network) and each.model.facts.window > 1
+        ][:-1]
+        *cleaning, last = (self.filters[start:stop] for start, stop in pairwise([0, *ends, len(self.filters)]))
+        return [*(FilterChain((*part, *self.all(ColourLock), Resample())) for part in cleaning), FilterChain(last)]
 
     @property
     def window(self) -> int:
         """How many frames its program reads for each that it makes."""
-        return max((model.facts.window for model in self.models), default=1)
+        return next((model.facts.window for model in self.models[::-1] if model.facts.window > 1), 1)
+
+    @property
+    def reach(self) -> int:
+        """How many frames on each side go into one, through all of its sections."""
+        return sum(model.facts.window // 2 for model in self.models)
+
+    @property
+    def denoise(self) -> float:
+        return next((each.denoise for each in self.all(MotionCleaner)), 0.0)
+
+    @property
+    def keeps_own_rows(self) -> bool:
+        """Whether its program depends on which field a picture was made from."""
+        return any(each.denoise < 1 for each in self.all(MotionCleaner))
 
     @property
     def context(self) -> int:
@@ -157,10 +190,25 @@ class FilterChain:
             pictures = each.apply(pictures, source, start)
         return iter(pictures)
 
-    def programs(self, source: PictureFormat, target: PictureFormat, *, fused: bool, is_grey: bool = False) -> Programs:
-        """`fused` lowers float models to layers. `is_grey` takes the colour from the source alone."""
-        builder = ProgramBuilder(source, target, fused=fused, is_grey=is_grey, has_float_models=bool(self.float_models))
-        image = builder.original
+    def programs(
+        self,
+        source: PictureFormat,
+        target: PictureFormat,
+        *,
+        fused: bool,
+        is_grey: bool = False,
+        field: int | None = 0,
+    ) -> Programs:
+        """`fused` lowers float models to layers. `is_grey` takes the colour from the source alone. `field` is as in
+        `Picture`; its default gives a deinterlacer work to do.
+
+        Only the last model that reads a window gets one, so a chain of several sections must be run by section. Its
+        whole program has the same layers, and serves to measure costs and precision.
+        """
+        has_floats = bool(self.float_models)
+        builder = ProgramBuilder(source, target, fused=fused, is_grey=is_grey, has_float_models=has_floats, field=field)
+        image, windowed = builder.original, [each for each in self.all(Network) if each.model.facts.window > 1]
         for each in self.all(LayerFilter):  # type: ignore[type-abstract]
+            builder.has_neighbours = each not in windowed[:-1]
             image = each.add_layers(image, builder)
         return builder.finish(image)

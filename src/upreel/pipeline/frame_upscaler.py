@@ -7,26 +7,23 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import NamedTuple
+from itertools import pairwise
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.engines.base import Engine
 from upreel.errors import Refused
 from upreel.media.colour import black
 from upreel.media.formats import PictureFormat
 from upreel.media.frames import new_frame, planes_of
 from upreel.media.framing import Framing
 from upreel.media.picture import Picture
-from upreel.media.scenes import windows
-from upreel.models.program import Tile
+from upreel.media.scenes import context_for, windows
 from upreel.pipeline.chain import FilterChain
 from upreel.pipeline.executor import Executor
-
-GREY_SPREAD = 6  # 8-bit levels between the extremes of a chroma plane
+from upreel.pipeline.filters.grain import Grain
+from upreel.pipeline.section_runner import Prepared, SectionRunner
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +42,6 @@ class Pending:
         return self.frame
 
 
-class _Runner(NamedTuple):
-    front: Engine | None
-    main: Engine
-    tiles: list[Tile]
-
-
 class FrameUpscaler:
     """Turns pictures of any format into frames of `target`. Use it as a context manager, which stops its threads.
 
@@ -62,11 +53,10 @@ class FrameUpscaler:
     ) -> None:
         self.chain, self.executor, self.framing, self.target = chain, executor, framing, target
         self.recycles, self._spare = recycles, list[av.VideoFrame]()
-        self.busy_seconds = 0.0
-        self.frames_at_once = executor.calls
-        self._pool = ThreadPoolExecutor(executor.calls, "upscale")
-        self._lock, self._building = threading.Lock(), threading.Lock()
-        self._runner = lru_cache(maxsize=3)(self._new_runner)
+        self._pool, self._lock = ThreadPoolExecutor(executor.calls, "upscale"), threading.Lock()
+        *cleaning, last = chain.sections
+        self._cleaners = [SectionRunner(each, executor, self._pool) for each in cleaning]
+        self._last = SectionRunner(last, executor, self._pool, framing)
 
     def __enter__(self) -> "FrameUpscaler":
         return self
@@ -77,18 +67,13 @@ class FrameUpscaler:
     def close(self, *, waits: bool = True) -> None:
         self._pool.shutdown(waits, cancel_futures=True)
 
-    def _new_runner(self, source: PictureFormat, inner: PictureFormat, is_grey: bool) -> _Runner:
-        is_shrunk = source.width >= inner.width and source.height > inner.height
-        chain = self.chain.plain if is_shrunk and self.chain.window == 1 else self.chain
-        programs = chain.programs(source, inner, fused=self.executor.backend.fuses, is_grey=is_grey)
-        main, tiles, self.frames_at_once = self.executor.assemble(programs.main)
-        return _Runner(self.executor.whole(programs.front) if programs.front else None, main, tiles)
+    @property
+    def frames_at_once(self) -> int:
+        return self._last.frames_at_once
 
-    def _timed(self, engine: Engine, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Tile) -> None:
-        started = time.perf_counter()
-        engine.submit(inputs, outputs, tile).collect()
-        with self._lock:
-            self.busy_seconds += (time.perf_counter() - started) / self.executor.calls
+    @property
+    def busy_seconds(self) -> float:
+        return sum(runner.busy_seconds for runner in (*self._cleaners, self._last))
 
     def stream(
         self, pictures: Iterable[Picture], span: tuple[float, float] = (-np.inf, np.inf), *, reuse: bool = True
@@ -97,48 +82,69 @@ class FrameUpscaler:
 
         With `reuse`, a picture whose input equals that of the one before shares its frame.
         """
-        prepared: deque[tuple[Picture, list[NDArray]]] = deque(maxlen=self.chain.window + 1)
+        length, reuse = self._last.section.window, reuse and not self.chain.find(Grain)
+        for index, runner in enumerate(self._cleaners):
+            context = sum(context_for(later.section.window) for later in (*self._cleaners[index + 1 :], self._last))
+            pictures = _cleaned(runner, _starting_at(windows(pictures, runner.section.window), span[0], context))
+        prepared = Prepared(length)
         last: tuple[Sequence[Picture], Pending] | None = None
-        for window in windows(pictures, self.chain.window):
+        for window in _starting_at(windows(pictures, length), span[0], 0):
             middle = window[len(window) // 2]
             if middle.time >= span[1]:
                 return
-            if middle.time < span[0]:
-                continue
-            if reuse and last and all(map(_are_equal, window, last[0])):
+            if reuse and last and _are_equal_windows(window, last[0]):
                 last = window, replace(last[1], picture=middle, original=last[1].original or last[1])
             else:
                 last = window, self.start(window, prepared)
             yield last[1]
 
-    def start(self, window: Sequence[Picture], prepared: deque[tuple[Picture, list[NDArray]]]) -> Pending:
-        """Submit the middle picture of a window. `prepared` caches the front program's results for later windows."""
+    def start(self, window: Sequence[Picture], prepared: Prepared) -> Pending:
+        """Submit the middle picture of a window to the chain's last section."""
         picture = window[len(window) // 2]
         if not (self.target.has_alpha or self.framing.drops_alpha or picture.is_opaque):
             raise Refused("the source turns transparent part-way, which this output cannot hold: use --codec prores")
-        source, planes = self.framing.cropped(picture)
         with self._lock:
             frame = self._spare.pop() if self._spare else new_frame(self.target)
         frame.make_writable()  # an encoder may still hold a spare frame's memory
         inner, outputs = _inside(self.target, planes_of(frame), self.framing.placement(picture))
-        is_grey = self.chain.may_add_colour and _is_grey(source, planes)
-        with self._building:
-            runner = self._runner(source, inner, is_grey)
-        inputs = []
-        for neighbour in window if runner.front else ():
-            assert runner.front
-            if not any(known is neighbour for known, _ in prepared):
-                prepared.append((neighbour, runner.front(*self.framing.cropped(neighbour)[1])))
-            inputs += next(results for known, results in prepared if known is neighbour)
-        work = [self._pool.submit(self._timed, runner.main, [*inputs, *planes], outputs, tile) for tile in runner.tiles]
-        pending = Pending(picture, frame, work)
+        pending = Pending(picture, frame, self._last.start(window, prepared, inner, outputs))
         if self.recycles:
-            weakref.finalize(pending, self._recycle, frame, work)
+            weakref.finalize(pending, self._recycle, frame, pending.work)
         return pending
 
     def _recycle(self, frame: av.VideoFrame, work: Sequence[Future]) -> None:
         if all(future.done() for future in work):
             self._spare.append(frame)
+
+
+def _starting_at(all_windows: Iterable[Sequence[Picture]], time: float, context: int) -> Iterator[Sequence[Picture]]:
+    """The windows whose middles are at `time` or later, after up to `context` earlier ones."""
+    earlier = deque[Sequence[Picture]](maxlen=context)
+    for window in all_windows:
+        if window[len(window) // 2].time < time:
+            earlier.append(window)
+        else:
+            while earlier:
+                yield earlier.popleft()
+            yield window
+
+
+def _cleaned(runner: SectionRunner, all_windows: Iterable[Sequence[Picture]]) -> Iterator[Picture]:
+    """The middle picture of each window, in its own format, after a section that does not enlarge it."""
+    prepared, started = Prepared(runner.section.window), deque[Pending]()
+
+    def finished() -> Picture:
+        pending = started.popleft()
+        return replace(pending.picture, frame=pending.collect(), field=None)
+
+    for window in all_windows:
+        picture = window[len(window) // 2]
+        frame = new_frame(picture.format)
+        started.append(Pending(picture, frame, runner.start(window, prepared, picture.format, planes_of(frame))))
+        if len(started) > runner.frames_at_once:
+            yield finished()
+    while started:
+        yield finished()
 
 
 def _inside(fmt: PictureFormat, planes: list[NDArray], box: tuple[range, range]) -> tuple[PictureFormat, list[NDArray]]:
@@ -153,19 +159,16 @@ def _inside(fmt: PictureFormat, planes: list[NDArray], box: tuple[range, range])
     return fmt.cropped(planes, rows, columns)
 
 
+def _are_equal_windows(one: Sequence[Picture], other: Sequence[Picture]) -> bool:
+    """A picture that is repeated at a scene's end is absent to an aligned model, unlike one that is only equal."""
+    repeats = [[a is b for a, b in pairwise(window)] for window in (one, other)]
+    return repeats[0] == repeats[1] and all(map(_are_equal, one, other))
+
+
 def _are_equal(one: Picture, other: Picture) -> bool:
     if one.frame is other.frame:
         return True
-    if (one.format, one.pixel_aspect) != (other.format, other.pixel_aspect):
+    if (one.format, one.pixel_aspect, one.field) != (other.format, other.pixel_aspect, other.field):
         return False
     pairs = list(zip(planes_of(one.frame), planes_of(other.frame)))
     return np.array_equal(pairs[0][0][::32], pairs[0][1][::32]) and all(np.array_equal(*pair) for pair in pairs)
-
-
-def _is_grey(fmt: PictureFormat, planes: Sequence[NDArray]) -> bool:
-    """Whether a picture has one hue or none, like black-and-white or tinted film."""
-    if fmt.family == "rgb":
-        chroma = [plane.astype(np.int32) - planes[1] for plane in planes[:3:2]]
-    else:
-        chroma = list(planes[1 : fmt.colours])
-    return all(np.ptp(plane) <= GREY_SPREAD << (fmt.depth - 8) for plane in chroma)

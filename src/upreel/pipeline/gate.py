@@ -1,7 +1,7 @@
 """The fidelity gate: a reduced precision is used only where it stays close to float32 on this video."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,8 +14,11 @@ from upreel.engines.devices import hardware
 from upreel.engines.finite import NotFinite
 from upreel.media.formats import RGB, Colour, PictureFormat
 from upreel.models.program import Program
+from upreel.pipeline.alignment import window_inputs
 from upreel.pipeline.chain import FilterChain
+from upreel.pipeline.filters.motion_cleaner import MotionCleaner
 from upreel.pipeline.filters.network import Cleaner, Network
+from upreel.pipeline.tracking import TrackedFrame
 
 MIN_DECIBELS = 55
 MAX_DECIBELS = 100  # about what 16-bit samples can show
@@ -31,7 +34,7 @@ class Gate:
     """Measures backends on crops of one video, with nothing after the model to hide an error."""
 
     def __init__(self, chain: FilterChain, crops: Sequence[Crop]) -> None:
-        self.chain, self.crops = chain.without_enhancements(Cleaner, Network), crops
+        self.chain, self.crops = chain.without_enhancements(MotionCleaner, Cleaner, Network), crops
         pixels = hashlib.sha256(b"".join(plane.tobytes() for _, planes in crops for plane in planes)).hexdigest()
         self.key = self.chain.program_key, [fmt for fmt, _ in crops], pixels
 
@@ -39,9 +42,14 @@ class Gate:
         """A program that gives 16-bit RGB, and its inputs for the crops of one format."""
         scale = self.chain.network.model.facts.scale**self.chain.network.passes
         target = PictureFormat(fmt.width * scale, fmt.height * scale, "rgb", 16, Colour(RGB, True))
-        front, main = self.chain.programs(fmt, target, fused=backend.fuses)
-        prepare: Callable[..., list[NDArray]] = backend.build(front) if front else lambda *_: []
-        return main, [prepare(*planes) * self.chain.window + planes for each, planes in self.crops if each == fmt]
+        programs = self.chain.programs(fmt, target, fused=backend.fuses)
+        front = programs.front and backend.build(programs.front)
+
+        def inputs(planes: list[NDArray]) -> list[NDArray]:
+            window = [TrackedFrame(front(*planes), fmt.subsampling)] * self.chain.window if front else []
+            return window_inputs(programs, window) + planes
+
+        return programs.main, [inputs(planes) for each, planes in self.crops if each == fmt]
 
     def _exact(self, backend: Backend) -> Backend:
         """The reference for a backend. If that is another engine, a fault in this one's kernels shows too."""

@@ -1,16 +1,18 @@
 """What filters build a program's layers with: planes that know their sampling grid, colour conversion and resizing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from upreel.media.colour import conversion
 from upreel.media.formats import BT709, Colour, PictureFormat
 from upreel.models import layers
+from upreel.models.aligned import extra_planes
 from upreel.models.int8 import LEVEL_OFFSET
 from upreel.models.layers import MIX_BITS, Layer
 from upreel.models.program import Program
@@ -34,23 +36,36 @@ class Image(NamedTuple):
 
 
 class Programs(NamedTuple):
-    """For a window of frames, `front` runs once on each, and `main` takes all its results and then the middle frame."""
+    """For a window of frames, `front` runs once on each. `main` takes what `alignment.window_inputs` makes of those
+    results, then the middle frame's stored planes, and then a plane from each of `timed_inputs`.
+    """
 
     front: Program | None
     main: Program
+    aligned_scale: int = 0  # of the aligned model that reads the window, if one does
+    timed_inputs: Sequence[Callable[[int], NDArray]] = ()  # each is given the frame's time
 
 
 class ProgramBuilder:
     """Starts from a source's stored planes, as `original`, and ends at a target's, in `finish`.
 
-    `fused` lowers float models to layers. `is_grey` says that the source's picture has no colour of its own.
+    `fused` lowers float models to layers. `is_grey` says that the source's picture has no colour of its own, and
+    `field` is as in `Picture`.
     """
 
     def __init__(
-        self, source: PictureFormat, target: PictureFormat, *, fused: bool, is_grey: bool, has_float_models: bool
+        self,
+        source: PictureFormat,
+        target: PictureFormat,
+        *,
+        fused: bool,
+        is_grey: bool,
+        has_float_models: bool,
+        field: int | None = None,
     ) -> None:
-        self.source, self.target = source, target
+        self.source, self.target, self.field = source, target, field
         self.fused, self.is_grey, self.has_float_models = fused, is_grey, has_float_models
+        self.has_neighbours = True  # if not, a filter that reads a window is given a still picture
         self.resize = cache(_resize)
         # Brightness and colour are kept apart throughout, so that a luma model and the lock can treat them apart.
         self.working_format = next((each for each in (target, source) if each.family != "rgb"), _as_yuv(source))
@@ -60,6 +75,8 @@ class ProgramBuilder:
         self._planes = list(map(Levels, unpacked, grids_of(source)))
         self._front: Program | None = None
         self._window: list[Layer] = []
+        self._aligned_scale = 0
+        self._timed: dict[Layer, Callable[[int], NDArray]] = {}
         self.as_original(Image(self._planes[: source.colours], source))
 
     def as_original(self, image: Image) -> Image:
@@ -86,11 +103,31 @@ class ProgramBuilder:
 
     def window_of(self, image: Image, frames: int) -> list[Layer]:
         """Layers that hold an image's planes for each of `frames` neighbouring frames, or none for a single frame."""
-        if frames > 1:
-            given = [plane.layer for plane in image.planes]
-            self._front = Program.between(self._stored, given)
-            self._window = [layers.Source((), each.size, np.int16) for _ in range(frames) for each in given]
-        return self._window if frames > 1 else []
+        given = [plane.layer for plane in image.planes]
+        if frames == 1:
+            return []
+        if not self.has_neighbours:
+            return given * frames
+        self._front = Program.between(self._stored, given)
+        self._window = [layers.Source((), each.size, np.int16) for _ in range(frames) for each in given]
+        return list(self._window)
+
+    def aligned(self, planes: Sequence[Levels], scale: int) -> tuple[list[Levels], list[list[Layer]]]:
+        """For an aligned model: the frame's own planes, and the extra ones of its luma and any chroma network."""
+        counts = list(zip(planes[:2], extra_planes(scale)))
+        if not self.has_neighbours:
+            return list(planes), [[mix([(0, plane)]).layer] * count for plane, count in counts]
+        self._front, self._aligned_scale = Program.between(self._stored, [plane.layer for plane in planes]), scale
+        own = [plane._replace(layer=layers.Source((), plane.layer.size, np.int16)) for plane in planes]
+        extra = [[layers.Source((), plane.layer.size, np.uint8) for _ in range(count)] for plane, count in counts]
+        self._window = [*(plane.layer for plane in own), *(each for group in extra for each in group)]
+        return own, [[layers.Unpack((each,), each.size, 8) for each in group] for group in extra]
+
+    def timed_input(self, size: layers.Size, make: Callable[[int], NDArray]) -> Layer:
+        """The levels of a plane of bytes that `make` gives for each frame's time."""
+        source = layers.Source((), size, np.uint8)
+        self._timed[source] = make
+        return layers.Unpack((source,), size, 8)
 
     def finish(self, image: Image) -> Programs:
         """`image` has the target's size and format. Transparency passes no filter, and is only resized."""
@@ -98,7 +135,8 @@ class ProgramBuilder:
         if self.target.has_alpha:
             planes = [*planes, self.resize(self._alpha(), grids_of(self.target)[-1])]
         outputs = [layers.Pack((layer,), layer.size, self.target.depth) for layer, _ in planes]
-        return Programs(self._front, Program.between([*self._window, *self._stored], outputs))
+        main = Program.between([*self._window, *self._stored, *self._timed], outputs)
+        return Programs(self._front, main, self._aligned_scale, list(self._timed.values()))
 
     def _alpha(self) -> Levels:
         if not self.source.has_alpha:

@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import cache
 
 from upreel.errors import Refused
-from upreel.media.formats import PictureFormat, is_hd, is_uhd
+from upreel.media.formats import PictureFormat
 from upreel.models.catalogue import CATALOGUE, variant_for
 from upreel.models.loading import load_model
 from upreel.models.model import Model
+from upreel.planning.analysis import Analysis
+from upreel.planning.automatic import model_for
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +22,10 @@ class Models:
         self.name, self.passes, self._load = name, passes, cache(load_model)
         self.model = self._load("standard" if name == "auto" else name)
         self.cleaner = self._load(cleaner) if cleaner else None
-        if self.cleaner and (self.cleaner.facts.scale, self.cleaner.facts.window) != (1, 1):
-            raise Refused(
-                f"--clean {self.cleaner.name} must be an x1 model of single frames; name this one with --model"
-            )
+        if self.cleaner and self.cleaner.facts.scale != 1:
+            raise Refused(f"--clean {self.cleaner.name} must be an x1 model; name this one with --model")
+        if self.model.aligned and self.model.facts.scale == 1:
+            raise Refused(f"{self.model.name} only cleans: give it to --clean, or use --denoise")
         if self.model.facts.window > 1 and passes > 1:
             raise Refused(f"{self.model.name} reads several frames, and can make only one pass")
 
@@ -36,14 +38,26 @@ class Models:
         entries = {model.name: CATALOGUE[model.name] for model in self.all if model.name in CATALOGUE}
         return [f"{name} is used under {entry.licence}, from {entry.address}" for name, entry in entries.items()]
 
-    def upscaler_for(self, source: PictureFormat, target: PictureFormat, enlargement: float) -> Model:
+    @property
+    def has_own_motion_cleaner(self) -> bool:
+        """An aligned model that --clean names takes the built-in cleaner's place."""
+        return bool(self.cleaner and self.cleaner.aligned)
+
+    @property
+    def motion_cleaner(self) -> Model:
+        return self.cleaner if self.cleaner and self.has_own_motion_cleaner else self._load("cleaner")
+
+    def upscaler_for(
+        self, source: PictureFormat, target: PictureFormat, enlargement: float, found: Analysis | None
+    ) -> Model:
+        model = self.model
         if self.passes > 1:
-            return self.model
-        is_sd = not is_hd(max(source.width, source.height), min(source.width, source.height))
-        if self.name == "auto" and is_sd and is_uhd(target.width, target.height):
-            log.info("model: restore, because SD is going to UHD")
-            return self._load("restore")
-        if variant := variant_for(self.model.name, enlargement):
+            return model
+        if self.name == "auto":
+            name, reason = model_for(found, source, target)
+            log.info("model: %s, because %s", name, reason)
+            model = self._load(name)
+        if variant := variant_for(model.name, enlargement):
             log.info("model: the %s weights, for a ratio of %.2f", variant, enlargement)
-            return replace(self._load(variant), name=self.model.name)
-        return self.model
+            return replace(self._load(variant), name=model.name)
+        return model

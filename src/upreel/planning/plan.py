@@ -21,6 +21,7 @@ from upreel.pipeline.chain import FilterChain
 from upreel.pipeline.executor import Executor
 from upreel.pipeline.frame_upscaler import FrameUpscaler
 from upreel.pipeline.layout import Hardware, Layout
+from upreel.planning.analysis import Analysis
 from upreel.planning.chunks import Chunk
 from upreel.planning.delivery import Delivery
 
@@ -33,6 +34,7 @@ RUN_BYTES = 256 << 20  # of a pipe's frames in one chunk
 class Plan:
     source: SourceInfo
     deinterlace: DeinterlacePlan  # what was found, even if no filter was needed
+    analysis: Analysis | None  # of the picture, where a choice depended on it
     chain: FilterChain
     backend: Backend
     fidelity: float | None  # in dB from float32, where the precision is reduced
@@ -73,9 +75,9 @@ class Plan:
 
     @property
     def arithmetic(self) -> tuple[float, float]:
-        """The output's pixels, and the model's multiply-adds, in all."""
+        """The output's pixels, and the models' multiply-adds, in all."""
         (source, target), frames = self.formats, self.frames or math.inf
-        each = self.chain.network.model.facts.multiply_adds * source.width * source.height
+        each = sum(model.facts.multiply_adds for model in self.chain.models) * source.width * source.height
         return frames * target.width * target.height, frames * each
 
     @property

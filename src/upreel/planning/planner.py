@@ -20,11 +20,15 @@ from upreel.media.read.losses import Loss, accept, in_range
 from upreel.media.read.source import FileSource, Source
 from upreel.media.tracks.copier import Cut
 from upreel.media.tracks.track_source import TrackSource
+from upreel.media.write.codecs import master_codec
 from upreel.media.write.encoding import Encoding
 from upreel.pipeline.chain import FilterChain, build_chain
 from upreel.pipeline.filters.base import VideoFormat
 from upreel.pipeline.filters.deinterlace import Deinterlace
+from upreel.pipeline.filters.motion_cleaner import MotionCleaner
 from upreel.planning import chunks
+from upreel.planning.analysis import Analysis, analyse
+from upreel.planning.automatic import damage_in
 from upreel.planning.backends import BackendSelector
 from upreel.planning.delivery import (
     ANY_FILE,
@@ -96,8 +100,10 @@ class Planner:
         else:
             accelerate = self._on_hardware if device else lambda encoding: encoding
             delivery = plan_delivery(source, self._tracks(source), kind, options, deinterlace, cut, accelerate)
-        chain = self._chain(source, delivery, deinterlace)
+        analysis = self._analysis(source, deinterlace)
+        chain = self._chain(source, delivery, deinterlace, analysis)
         notes += [*chain.notes, *delivery.notes]
+        notes += self._denoising_notes(source, damage_in(analysis, source.first.shown_format), chain)
         if settings.crop == "auto":
             notes.append("--crop auto took {}:{}:{}:{} (left, top, right, bottom)".format(*options.viewing.margins))
         if settings.audio_from and source.info.other_bytes_per_second:
@@ -109,6 +115,7 @@ class Planner:
         return Plan(
             source=source.info,
             deinterlace=deinterlace,
+            analysis=analysis,
             chain=chain,
             backend=choice.backend,
             fidelity=choice.fidelity,
@@ -176,21 +183,68 @@ class Planner:
             raise Refused(f"--crop {settings.crop} leaves nothing of {width}x{height}")
         return Viewing(settings.fit, margins, size, settings.display_aspect)
 
-    def _chain(self, source: Source, delivery: Delivery, deinterlace: DeinterlacePlan) -> FilterChain:
+    def _measures_noise(self, source: Source) -> bool:
+        """Whether --denoise is auto. A master keeps its grain, and a named model gets the picture as it is."""
+        if self.settings.denoise is not None or self.models.cleaner or source.is_live:
+            return self.settings.denoise == "auto"
+        return self.models.name == "auto" and not master_codec(source.codec, source.container_format)
+
+    def _denoising_notes(self, source: Source, damage: str | None, chain: FilterChain) -> list[str]:
+        if chain.denoise and self._measures_noise(source):
+            reason = f"has {damage}" if damage else "is deinterlaced by the cleaner"
+            return [f"the picture is denoised, as it {reason}; --denoise off keeps its grain"]
+        if damage and self.settings.denoise is None and not (self._measures_noise(source) or self.models.cleaner):
+            return [f"the picture has {damage}, which a master keeps; --denoise auto removes it"]
+        return []
+
+    def _analysis(self, source: Source, deinterlace: DeinterlacePlan) -> Analysis | None:
+        """Only if a choice depends on it. A stream cannot wait for it."""
+        if source.is_live or not (self.models.name == "auto" or self._measures_noise(source)):
+            return None
+        analysis = analyse(source.sample_runs(), has_fields=deinterlace.dominant != "progressive")
+        log.info("picture: %s", analysis or "not measured, as it is still, flat or tiny")
+        return analysis
+
+    def _motion_cleaner(
+        self, source: Source, deinterlace: DeinterlacePlan, analysis: Analysis | None
+    ) -> MotionCleaner | None:
+        settings, is_interlaced = self.settings, deinterlace.dominant == "video"
+        method = settings.deinterlacer
+        if method == "auto":
+            method = "bwdif" if self.models.name == "fast" or source.is_live else "motion"
+        amount = settings.denoise_amount
+        if self._measures_noise(source):
+            is_cleaned_anyway = is_interlaced and method == "motion"
+            is_needed = is_cleaned_anyway or damage_in(analysis, source.first.shown_format)
+            amount = settings.strength if is_needed else 0
+        elif amount is None:
+            amount = int(self.models.has_own_motion_cleaner)
+        if amount or (method == "motion" and (is_interlaced or deinterlace.has_video)):
+            return MotionCleaner(self.models.motion_cleaner, denoise=float(amount or 0))
+        return None
+
+    def _chain(
+        self, source: Source, delivery: Delivery, deinterlace: DeinterlacePlan, analysis: Analysis | None
+    ) -> FilterChain:
         settings, given, target = self.settings, source.first.shown_format, delivery.encoding.format
         own = primaries_of(given)
         wanted = COLORSPACES[settings.colorspace].primaries if settings.colorspace else own
         chain = build_chain(
-            self.models.upscaler_for(given, target, delivery.framing.enlargement(source.first)),
-            self.models.cleaner,
+            self.models.upscaler_for(given, target, delivery.framing.enlargement(source.first), analysis),
+            None if self.models.has_own_motion_cleaner else self.models.cleaner,
             deinterlace=deinterlace,
             constant_rate=delivery.constant_rate,
+            motion_cleaner=self._motion_cleaner(source, deinterlace, analysis),
             primaries=None if own == wanted else (own, wanted),
             passes=settings.passes,
             locks_colour=not settings.no_color_lock,
             strength=settings.strength,
+            grain=settings.grain,
             legalizes=settings.legalize,
         )
+        if source.is_live and len(chain.sections) > 1:
+            names = " and ".join(model.name for model in chain.models if model.facts.window > 1)
+            raise Refused(f"{names} each read several frames, and a stream can wait for only one of them")
         formats = chain.formats(VideoFormat(given, source.rate), target)
         if (largest := max(max(each.width, each.height) for each, _ in formats)) > 2 * LARGEST_OUTPUT:
             name = self.models.model.name

@@ -1,5 +1,6 @@
 """Names the options that have no effect on a job, so that none is ignored in silence."""
 
+from upreel.pipeline.filters.motion_cleaner import MotionCleaner
 from upreel.planning.plan import Plan
 from upreel.settings import Settings
 
@@ -7,10 +8,16 @@ from upreel.settings import Settings
 def unused_options(plan: Plan, settings: Settings) -> list[str]:
     """They are not refused, because a profile or a folder's options must suit every kind of source."""
     encoding, is_y4m = plan.delivery.encoding, plan.delivery.encoding.codec == "y4m"
-    may_shift_colour = any(model.facts.channels == 3 or not model.integer for model in plan.chain.models)
+    may_shift_colour = any(
+        model.facts.channels == 3 or not model.integer for model in plan.chain.without(MotionCleaner).models
+    )
     cases = {
         "the output is one picture": (plan.delivery.is_single_still, ("frame_rate", "duration", "chunk_seconds")),
-        "no fields are separated": (not plan.deinterlace.allowed, ("field_order",)),
+        "no fields are separated": (not plan.deinterlace.kinds, ("field_order", "deinterlacer")),
+        "denoising includes deinterlacing from motion": (
+            plan.chain.denoise and settings.deinterlacer == "bwdif" and plan.deinterlace.kinds,
+            ("deinterlacer",),
+        ),
         "the output is full-range": (encoding.format.colour.is_full_range, ("legalize",)),
         "this model leaves colours alone anyway": (not may_shift_colour, ("no_color_lock",)),
         "there is no --cluster": (not settings.cluster, ("cluster_wait", "no_shared_storage")),
@@ -23,7 +30,7 @@ def unused_options(plan: Plan, settings: Settings) -> list[str]:
         for name in names
         if applies and getattr(settings, name) and getattr(settings, name) != getattr(Settings, name)
     ]
-    if settings.deinterlace == "film" and not plan.deinterlace.allowed:
+    if settings.deinterlace == "film" and not plan.deinterlace.kinds:
         notes.append("--deinterlace film has no effect: the source is one picture")
     if settings.workers and plan.layout.workers < settings.workers:
         notes.append(f"--workers {settings.workers} is more than this job can use: it has {plan.layout.workers}")

@@ -78,11 +78,13 @@ def inspect_video(text: str, settings: Settings) -> dict[str, Any]:
             return facts | {"plan": {"refused": str(error)}}
     encoding = plan.delivery.encoding
     return facts | {
+        "analysis": asdict(plan.analysis) if plan.analysis else None,
         "plan": {
             "width": encoding.format.width,
             "height": encoding.format.height,
             "rate": str(encoding.rate),
             "filters": [each.name for each in plan.chain.filters],
+            "denoise": plan.chain.denoise,
             "model": plan.chain.network.model.name,
             "passes": plan.chain.network.passes,
             "engine": plan.backend.engine,
@@ -93,5 +95,5 @@ def inspect_video(text: str, settings: Settings) -> dict[str, Any]:
             "container": plan.delivery.suffix,
             "chunks": len(plan.chunks),
             "notes": list(plan.notes),
-        }
+        },
     }

@@ -20,7 +20,7 @@ from upreel.media.errors import translate_errors
 from upreel.media.formats import RGB, Colour, PictureFormat
 from upreel.media.frames import new_frame, planes_of
 from upreel.media.framing import Framing, Viewing
-from upreel.media.picture import Picture
+from upreel.media.picture import Orientation, Picture
 from upreel.media.read.inputs import input_identities, open_source
 from upreel.media.read.source import FileSource
 from upreel.pipeline.crops import busiest
@@ -111,6 +111,7 @@ def _panels(plans: Sequence[Plan], pictures: Sequence[Picture], span: range) -> 
         ) as upscaler:
             started = list(upscaler.stream(crops, (span.start, span.stop)))
             name = chain.network.model.name if chain.models else "Lanczos"
+            name += ", denoised" if chain.denoise else ""
             panels.append([_labelled(pending.collect(), box, name) for pending in started])
     return panels
 
@@ -121,7 +122,8 @@ def _cropped(picture: Picture, rows: range, columns: range, time: int) -> Pictur
     frame = new_frame(whole)
     for plane, view in zip(planes_of(frame), views):
         plane[...] = view.repeat(4, 0)[: len(plane)] if view.shape != plane.shape else view
-    return Picture(frame, whole, time, pixel_aspect=picture.shown_pixel_aspect)
+    field = picture.field if picture.orientation == Orientation() else None  # `rows` starts on an even row
+    return Picture(frame, whole, time, pixel_aspect=picture.shown_pixel_aspect, field=field)
 
 
 def _labelled(frame: av.VideoFrame, box: tuple[int, int, int, int], name: str) -> NDArray:
@@ -134,7 +136,7 @@ def _labelled(frame: av.VideoFrame, box: tuple[int, int, int, int], name: str) -
 
 def draw_crops(source: FileSource, plans: Sequence[Plan], path: Path, scenes: int = SCENES) -> None:
     """A PNG with a row for each scene, and a column for Lanczos and each plan."""
-    window = max(plan.chain.window for plan in plans)
+    window = max(2 * plan.chain.reach + 1 for plan in plans)
     rows = []
     for start in dict.fromkeys(_moment(source, plans[0], (scene + 0.5) / scenes, window) for scene in range(scenes)):
         pictures = _pictures(source, plans[0], start, window)

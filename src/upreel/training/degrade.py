@@ -1,6 +1,6 @@
 """The degradations that turn sharp pictures into realistic video: downscaling, wear, interlacing and compression."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import Literal, cast
 
@@ -32,12 +32,13 @@ PICK_FIELDS = "not(mod(n+1,4)*mod(n,4))"  # the top field of one frame and the b
 INTERLACE: list[Filter] = [("setfield", "tff"), ("separatefields", ""), ("select", PICK_FIELDS), ("weave", "")]
 
 
-def to_frames(pictures: Sequence[NDArray[np.uint8]]) -> list[av.VideoFrame]:
-    """Convert `[plane, y, x]` pictures, either luma or 4:4:4 YUV, to frames at 25 fps. Luma gets neutral chroma."""
+def to_frames(pictures: Iterable[Sequence[NDArray] | NDArray]) -> list[av.VideoFrame]:
+    """Convert 8-bit pictures, each luma or 4:4:4 or 4:2:0 YUV, to frames at 25 fps. Luma gets neutral chroma."""
     frames = []
     for index, planes in enumerate(pictures):
-        subsampling = (1, 1) if len(planes) == 3 else (2, 2)
-        frame = new_frame(PictureFormat(planes.shape[2], planes.shape[1], "yuv", 8, Colour(), subsampling))
+        height, width = planes[0].shape
+        subsampling = (1, 1) if len(planes) == 3 and planes[1].shape == (height, width) else (2, 2)
+        frame = new_frame(PictureFormat(width, height, "yuv", 8, Colour(), subsampling))
         for plane, values in zip(planes_of(frame), [*planes, 128, 128]):
             plane[...] = values
         frame.pts, frame.time_base = index, Fraction(1, 25)
@@ -45,7 +46,7 @@ def to_frames(pictures: Sequence[NDArray[np.uint8]]) -> list[av.VideoFrame]:
     return frames
 
 
-def _encode_and_decode(frames: Sequence[av.VideoFrame], codec: str, options: dict[str, str]) -> list[av.VideoFrame]:
+def encode_and_decode(frames: Sequence[av.VideoFrame], codec: str, options: dict[str, str]) -> list[av.VideoFrame]:
     """Add a codec's compression artefacts to frames."""
     encoder = cast(av.VideoCodecContext, av.CodecContext.create(codec, "w"))
     encoder.width, encoder.height, encoder.pix_fmt = frames[0].width, frames[0].height, frames[0].format.name
@@ -61,7 +62,7 @@ def _encode_and_decode(frames: Sequence[av.VideoFrame], codec: str, options: dic
     return result
 
 
-def _random_codec(rng: np.random.Generator, interlaced: bool, worn: bool) -> tuple[str, dict[str, str]]:
+def random_codec(rng: np.random.Generator, interlaced: bool, worn: bool) -> tuple[str, dict[str, str]]:
     options = {"flags": "+ildct+ilme"} if interlaced else {}
     if rng.random() < MPEG2_SHARE[worn]:
         quantiser = str(rng.integers(2, QUANTISER_LIMITS[worn][0]))
@@ -108,7 +109,7 @@ def degraded(
         filters += _random_wear(rng)
     small = list(filtered(to_frames(large), filters + INTERLACE if interlaced else filters, threads=1))
     for _ in range(generations):
-        small = _encode_and_decode(small, *_random_codec(rng, interlaced, worn))
+        small = encode_and_decode(small, *random_codec(rng, interlaced, worn))
     filters = [("bwdif", "mode=send_field:parity=tff")] if interlaced else []
     if colours > 1:
         filters += [("scale", "flags=lanczos+accurate_rnd"), ("format", "yuv444p")]

@@ -13,6 +13,7 @@ from torch import Tensor
 from upreel.engines.devices import gpus_named
 from upreel.errors import Refused
 from upreel.files import atomic_write
+from upreel.models import aligned
 from upreel.models.loading import load_model
 from upreel.models.quantised import IntegerNetwork, to_onnx
 from upreel.training.network import Network
@@ -153,23 +154,28 @@ def new_network(recipe: Recipe, device: str) -> Network:
     gpus = () if device == "cpu" else gpus_named(device)
     network = Network(recipe).to(gpus[0] if gpus else "cpu")
     if recipe.init:
-        network.load_weights(_load_integer_network(recipe.init))
+        networks = _load_integer_networks(recipe.init)
+        network.load_weights(networks[-1] if recipe.chroma else networks[0])
     return network
 
 
-def _load_integer_network(reference: str) -> IntegerNetwork:
-    if not (network := load_model(reference).integer):
+def _load_integer_networks(reference: str) -> Sequence[IntegerNetwork]:
+    if not (integer := load_model(reference).integer):
         raise Refused(f"--init {reference} must be a built-in model or one that Upreel trained: try --teacher")
-    return network
+    return [integer.luma, integer.chroma] if isinstance(integer, aligned.AlignedNetworks) else [integer]
 
 
 def shape_of(reference: str) -> dict[str, Any]:
     """The `Recipe` options that give the same architecture as the model `reference`."""
-    network = _load_integer_network(reference)
+    network = _load_integer_networks(reference)[0]
     shape = {"scale": network.scales[0], "width": len(network.trunk[0].weights), "depth": len(network.trunk) - 1}
-    return shape | {"window": network.window, "unshuffle": network.unshuffle, "chroma": len(network.heads) > 1}
+    shape |= {"window": network.window, "unshuffle": network.unshuffle}
+    return shape | {"chroma": len(network.heads) > 1, "aligned": network.is_aligned}
 
 
-def save_model(network: Network, output: Path) -> None:
+def save_model(networks: Sequence[Network], output: Path) -> None:
+    """`networks` are as `Recipe.networks` lists them."""
+    first, *others = (network.integer_network() for network in networks)
+    graph = aligned.to_onnx(aligned.AlignedNetworks(first, *others)) if others else to_onnx(first)
     with atomic_write(output) as partial:
-        partial.write_bytes(to_onnx(network.integer_network()).SerializeToString())
+        partial.write_bytes(graph.SerializeToString())

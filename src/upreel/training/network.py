@@ -12,6 +12,7 @@ from upreel.models import int8
 from upreel.models.quantised import IntegerNetwork, IntegerWeights
 from upreel.training.recipe import Recipe
 
+GREY = int8.LEVEL_OFFSET / int8.LEVELS_PER_UNIT  # the input that is level 0
 CONTRAST = 4.0  # the input is multiplied by this and the residual divided by it, so that activations are near 1
 EXPANSION = 4  # the width of the linear branch that --expand adds, relative to its layer
 INITIAL_PEAK = 3.0  # the activation range given to loaded weights: about what training from scratch reaches
@@ -34,14 +35,14 @@ class Network(nn.Module):
     """
 
     peaks: Tensor
+    is_colour: Tensor  # for each kind of input plane; an aligned network's extra planes need not sum to zero
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         self.recipe, self.is_quantised = recipe, False
         width = recipe.width
         self.heads = [(scale * recipe.unshuffle) ** 2 for scale in recipe.scales]  # output channels for each plane
-        planes = recipe.window * recipe.colours * recipe.unshuffle**2
-        channels = [planes, *[width] * (recipe.depth + 1), sum(self.heads)]
+        channels = [recipe.planes * recipe.unshuffle**2, *[width] * (recipe.depth + 1), sum(self.heads)]
         kernels = [torch.randn(outputs, inputs, 3, 3) / (3 * inputs**0.5) for inputs, outputs in pairwise(channels)]
         for inner in kernels[1:-1]:  # start near the identity
             inner *= 0.3
@@ -53,10 +54,12 @@ class Network(nn.Module):
         self.widening = nn.ParameterList(torch.randn(wide, width, 3, 3) / (3 * width**0.5) for _ in branches)
         self.narrowing = nn.ParameterList(torch.zeros(width, wide) for _ in branches)
         self.register_buffer("peaks", torch.ones(recipe.depth + 1, width))  # the activation that becomes 255
+        kinds = torch.arange(recipe.planes // recipe.window)
+        self.register_buffer("is_colour", (kinds < recipe.colours)[:, None, None], persistent=False)
 
     def _by_colour(self, first: Tensor) -> Tensor:
         """The first layer's kernel as `[out, position, colour, y, x]`, with a position for each frame and pixel."""
-        return first.unflatten(1, (-1, self.recipe.colours))
+        return first.unflatten(1, (-1, len(self.is_colour)))
 
     def _float_layers(self) -> list[tuple[Tensor, Tensor]]:
         """Each layer's effective kernel and bias, with the branches folded in and the flat-area constraints applied."""
@@ -64,7 +67,7 @@ class Network(nn.Module):
         for index, (wide, narrow) in enumerate(zip(self.widening, self.narrowing)):
             inner[index] = inner[index] + torch.tensordot(narrow, wide, 1)
         first = self._by_colour(first)
-        kernels = [(first - first.mean((1, 3, 4), keepdim=True)).flatten(1, 2) * CONTRAST, *inner]
+        kernels = [(first - first.mean((1, 3, 4), keepdim=True) * self.is_colour).flatten(1, 2) * CONTRAST, *inner]
         flat_response = torch.zeros_like(kernels[0][0, :, 0, 0])
         for kernel, bias in zip(kernels, self.biases):
             flat_response = (kernel.sum((2, 3)) @ flat_response + bias).relu()
@@ -82,12 +85,12 @@ class Network(nn.Module):
         for index, (kernel, bias) in enumerate(self._float_layers()):
             kernel = kernel * units[index][:, None, None] / _per_output(units[index + 1])
             if index == 0:
-                steps = _first_layer_steps(kernel.detach(), self.recipe.colours)
+                steps = _first_layer_steps(kernel.detach(), len(self.is_colour))
             else:
                 steps = _safe_steps(kernel.detach())
             integers = _round_ste(kernel / _per_output(steps))
             if index == 0:  # a centre tap of each colour absorbs the rounding errors, so the kernel still sums to zero
-                excess = self._by_colour(integers).sum((1, 3, 4))[..., None, None]
+                excess = self._by_colour(integers).sum((1, 3, 4))[..., None, None] * self.is_colour
                 integers = integers - functional.pad(excess, (1, 1, 1, 1, 0, integers.shape[1] - excess.shape[1]))
             response = integers.sum((2, 3)) @ flat_response
             bias = -response if index == len(self.biases) else _round_ste(bias / units[index + 1] / steps)
@@ -98,7 +101,7 @@ class Network(nn.Module):
     def activations(self, source: Tensor) -> list[Tensor]:
         """Every layer's output for `[N, planes, H, W]` in 0..1. The last is the residual, on the same scale."""
         side = self.recipe.unshuffle
-        source = torch.cat([source[..., y::side, x::side] for y, x in np.ndindex(side, side)], 1) - 0.5
+        source = torch.cat([source[..., y::side, x::side] for y, x in np.ndindex(side, side)], 1) - GREY
         if self.is_quantised:
             layers = [(kernel * _per_output(steps), bias * steps) for kernel, bias, steps in self._integer_layers()]
             values = [source * int8.LEVELS_PER_UNIT]
@@ -152,7 +155,9 @@ class Network(nn.Module):
 
         *trunk, last = self._integer_layers()
         heads = zip(*(values.split(self.heads) for values in last))
-        return IntegerNetwork(list(map(stored, trunk)), list(map(stored, heads)), self.recipe.unshuffle)
+        return IntegerNetwork(
+            list(map(stored, trunk)), list(map(stored, heads)), self.recipe.unshuffle, self.recipe.aligned
+        )
 
     @torch.no_grad()
     def load_weights(self, network: IntegerNetwork) -> None:

@@ -27,17 +27,17 @@ GREY_SHARE = 0.12
 MISSED_CUT_SHARE = 0.03
 
 
-def read_shots(material: Sequence[Path], min_side: int) -> Iterator[list[av.VideoFrame]]:
-    """Yield each picture as one frame, and runs of `CLIP_FRAMES` frames from each video. Other files are skipped."""
+def read_shots(material: Sequence[Path], min_side: int, length: int = CLIP_FRAMES) -> Iterator[list[av.VideoFrame]]:
+    """Yield each picture as one frame, and runs of `length` frames from each video. Other files are skipped."""
     files = (path for each in material for path in (each, *sorted(each.rglob("*"))))
     for path in (path for path in files if path.is_file() and path.suffix != ".txt"):
         try:
             with av.open(f"file:{path}", options={"pattern_type": "none"}) as container:
                 frames = container.decode(video=0) if container.streams.video else iter(())
                 for _ in range(VIDEO_SHOTS):
-                    shot = list(islice(frames, VIDEO_STRIDE))[:CLIP_FRAMES]
+                    shot = list(islice(frames, VIDEO_STRIDE))[:length]
                     if shot and min(shot[0].width, shot[0].height) >= min_side:
-                        yield shot if len(shot) == CLIP_FRAMES else shot[:1]
+                        yield shot if len(shot) == length else shot[:1]
         except av.FFmpegError:
             continue
 

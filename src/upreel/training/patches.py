@@ -17,7 +17,7 @@ CANDIDATES = 4  # patches looked at for each one chosen
 
 @dataclass(frozen=True)
 class Pair:
-    small: NDArray[np.uint8]  # [plane, y, x]: the luma of each frame in the window, or one frame's Y, U and V
+    small: NDArray[np.uint8]  # [plane, y, x]: all that the network reads
     large: Sequence[NDArray[np.uint8]]  # the target for each output plane, as [y, x]
 
     def without_border(self, margin: int) -> "Pair":
@@ -55,7 +55,7 @@ class Patches:
         weights = torch.where(self._gradients(draws) < FLAT_GRADIENT, FLAT_WEIGHT, 1.0)
         # The largest of these keys are a weighted sample without replacement (Efraimidis and Spirakis, 2006).
         draws = draws[:, (draws[6].log() / weights).topk(len(weights) // CANDIDATES).indices]
-        planes = torch.arange(recipe.window * recipe.colours, device=draws.device)[None]
+        planes = torch.arange(recipe.planes, device=draws.device)[None]
         if recipe.window > 1:
             planes = torch.where(draws[5, :, None] < 0.5, planes, planes.flip(1))
         targets = [self._squares(draws, 1 + index, scale, 0)[:, 0] for index, scale in enumerate(recipe.scales)]
@@ -70,7 +70,8 @@ class Patches:
         sizes, patch = rows[:2], self.recipe.patch
         corners = (draws[1:3] * (sizes - patch + 1)).long() * scale
         steps = torch.arange(patch * scale, device=draws.device)
-        y, x = corners[..., None] + torch.where(draws[3:5, :, None] < 0.5, steps, steps.flip(0))
+        unflipped_share = 1 if self.recipe.aligned else 0.5  # a flip would change what the extra planes mean
+        y, x = corners[..., None] + torch.where(draws[3:5, :, None] < unflipped_share, steps, steps.flip(0))
         height, width = sizes[..., None] * scale
         plane_starts = rows[2 + array, :, None] + planes * height * width
         return self.samples[(plane_starts[..., None] + (y * width)[:, None])[..., None] + x[:, None, None]]

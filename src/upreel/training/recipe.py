@@ -1,13 +1,15 @@
 """The options of a training run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from upreel.errors import Refused
 from upreel.options import Option, check, choice, switch
 
 PATCH_CORE = 48  # the side, in source pixels, of the part of a patch that the loss covers
+CHROMA_WIDTH, CHROMA_DEPTH = 16, 3
+NOT_ALIGNED = ("window", "unshuffle", "teacher", "perceptual", "clean", "worn")
 
 Observer = Callable[[str, int, int], object]  # a progress callback: label, done, total
 
@@ -16,10 +18,15 @@ Observer = Callable[[str, int, int], object]  # a progress callback: label, done
 class Recipe:
     """The options of `upreel train`, under the same names. The defaults are the shape of `standard`."""
 
-    scale: Annotated[int, choice((2, 3, 4), "How much the model enlarges.")] = 2
+    scale: Annotated[
+        int, choice((1, 2, 3, 4), "How much the model enlarges. 1 makes a cleaner, and needs --aligned.")
+    ] = 2
     width: Annotated[int, Option("N", "Channels in each layer.", least=4, most=4096)] = 16
     depth: Annotated[int, Option("N", "Layers between the first and the last.", most=20)] = 5
     window: Annotated[int, choice((1, 3, 5), "Frames read for each frame made.")] = 1
+    aligned: Annotated[bool, switch("Read seven frames after motion compensation, in luma and chroma.")] = field(
+        default=False, repr=False
+    )
     unshuffle: Annotated[int, choice((1, 2), "2 runs the network once for every four pixels.")] = 1
     chroma: Annotated[bool, switch("Repair colour too, and not luma alone.")] = False
     expand: Annotated[bool, switch("Train each inner layer with a wider linear branch, which is folded into it.")] = (
@@ -51,7 +58,27 @@ class Recipe:
         if self.clean and (self.worn or self.undamaged is not None):
             raise Refused("--clean cannot be used with --worn or --undamaged")
         if self.chroma and self.window > 1:
-            raise Refused("--chroma needs --window 1: a model of several frames reads luma alone")
+            raise Refused("--chroma needs --window 1: for the colour of several frames, use --aligned")
+        if self.scale == 1 and not self.aligned:
+            raise Refused("--scale 1 makes a cleaner, which needs --aligned")
+        for name in NOT_ALIGNED if self.aligned else ():
+            if getattr(self, name) != getattr(Recipe, name):
+                raise Refused(f"--aligned cannot be used with --{name}")
+
+    @property
+    def networks(self) -> list["Recipe"]:
+        """The recipe of each network in the model. An aligned one has a second, smaller one for chroma."""
+        if not self.aligned:
+            return [self]
+        chroma = replace(self, chroma=True, width=CHROMA_WIDTH, depth=CHROMA_DEPTH, steps=-(-self.steps // 3))
+        return [replace(self, chroma=False), chroma]
+
+    @property
+    def planes(self) -> int:
+        """How many the network reads."""
+        from upreel.models.aligned import extra_planes  # which loads NumPy, and --help must not
+
+        return self.window * self.colours + (extra_planes(self.scale)[self.chroma] if self.aligned else 0)
 
     @property
     def colours(self) -> int:
@@ -61,6 +88,8 @@ class Recipe:
     @property
     def scales(self) -> list[int]:
         """Each plane's upscaling factor. Chroma enters at luma's size and leaves subsampled, so it needs half."""
+        if self.aligned:  # whose chroma network works on chroma's own grid
+            return [self.scale] * (2 if self.chroma else 1)
         return [self.scale, *[-(-self.scale // 2)] * (self.colours - 1)]
 
     @property

@@ -205,10 +205,12 @@ class Emitter(ir.IRBuilder):
     def dot_words(self, total: Value, left: Value, right: Value) -> Value:
         """Add the products of signed words."""
         words = self._split(left, I16), self._split(right, I16)
-        if self.isa.dot == "vnni":
-            return self.intrinsic(f"llvm.x86.avx512.vpdpwssd.{32 * self.lanes}", self.ints, total, *words)
-        if self.isa.dot == "pairs":
-            return self.add(total, self.intrinsic("llvm.x86.avx2.pmadd.wd", self.ints, *words))
+        lanes = total.type.count
+        if self.isa.dot == "vnni" and lanes >= 4:
+            return self.intrinsic(f"llvm.x86.avx512.vpdpwssd.{32 * lanes}", total.type, total, *words)
+        if self.isa.dot == "pairs" and lanes >= 4:
+            extension = "avx2" if lanes == 8 else "sse2"
+            return self.add(total, self.intrinsic(f"llvm.x86.{extension}.pmadd.wd", total.type, *words))
         return self._plain_dot(total, left, right, I16, signed=True)
 
     def dot_bytes(self, total: Value, activations: Value, weights: Value) -> Value:

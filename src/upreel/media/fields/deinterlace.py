@@ -37,16 +37,17 @@ Mode = Literal["auto", "off", "video", "film"]
 class DeinterlacePlan:
     """How a title is to be made progressive."""
 
-    usual: Literal["progressive", "video", "film"]
-    allowed: tuple[Kind, ...]  # empty if the pictures pass untouched
+    dominant: Literal["progressive", "video", "film"]  # what most of the title is
+    kinds: tuple[Kind, ...]  # that a frame may be judged to be; empty if the pictures pass untouched
     is_top_first: bool
     frame_rate: Fraction  # of the source's frames, each of which may be two packets
     trusts_flags: bool = False  # only frames that are flagged as interlaced are looked at
-    has_video: bool = field(default=False, repr=False)  # in some stretch, whatever is usual
+    has_video: bool = field(default=False, repr=False)  # in some stretch, whatever most of the title is
 
     @property
     def rate(self) -> Fraction:
-        return self.frame_rate * {"progressive": Fraction(1), "video": Fraction(2), "film": Fraction(4, 5)}[self.usual]
+        factors = {"progressive": Fraction(1), "video": Fraction(2), "film": Fraction(4, 5)}
+        return self.frame_rate * factors[self.dominant]
 
     @property
     def fastest_rate(self) -> Fraction:
@@ -55,7 +56,7 @@ class DeinterlacePlan:
 
     @property
     def may_be_film(self) -> bool:
-        return Kind.FILM_AA in self.allowed
+        return Kind.FILM_AA in self.kinds
 
     def is_at_film_rate(self, picture: Picture, clock: int) -> bool:
         """Whether soft pulldown flags have already given a frame the duration of a film frame."""
@@ -63,11 +64,11 @@ class DeinterlacePlan:
 
     @property
     def margin(self) -> int:
-        return MARGIN if self.allowed else 0
+        return MARGIN if self.kinds else 0
 
     @property
     def look_ahead(self) -> int:
-        return LOOK_AHEAD if self.allowed else 0
+        return LOOK_AHEAD if self.kinds else 0
 
 
 def plan_deinterlacing(source: Source, mode: Mode, order: str) -> DeinterlacePlan:
@@ -114,12 +115,12 @@ def plan_deinterlacing(source: Source, mode: Mode, order: str) -> DeinterlacePla
     if not (is_flagged or is_proven):
         allowed = allowed if source.codec in FIELD_CODECS else ()
         return DeinterlacePlan("progressive", allowed, is_top_first, frame_rate, True)
-    usual = max(shares, key=shares.__getitem__) if counts.total() > 1 else "video" if is_flagged else "progressive"
-    return DeinterlacePlan(usual, allowed, is_top_first, frame_rate, False, has_video)  # type: ignore[arg-type]
+    dominant = max(shares, key=shares.__getitem__) if counts.total() > 1 else "video" if is_flagged else "progressive"
+    return DeinterlacePlan(dominant, allowed, is_top_first, frame_rate, False, has_video)  # type: ignore[arg-type]
 
 
 def progressive(pictures: Iterable[Picture], fields: DeinterlacePlan, source: Source) -> Iterator[Picture]:
-    if not fields.allowed:
+    if not fields.kinds:
         yield from pictures
         return
     for _, run in groupby(pictures, key=lambda picture: picture.format):
@@ -140,7 +141,7 @@ def as_flagged(pictures: Iterable[Picture], fields: DeinterlacePlan, clock: int)
     """Like `progressive`, by each frame's flag alone. It looks one frame ahead, and only where there are fields."""
 
     def kind(picture: Picture) -> tuple[object, bool]:
-        return picture.format, bool(fields.allowed) and (picture.frame.interlaced_frame or not fields.trusts_flags)
+        return picture.format, bool(fields.kinds) and (picture.frame.interlaced_frame or not fields.trusts_flags)
 
     for (_, has_fields), run in groupby(pictures, key=kind):
         if not has_fields:
@@ -166,7 +167,7 @@ def _judged(
     pictures: Iterable[Picture], fields: DeinterlacePlan, source: Source
 ) -> Iterator[tuple[Neighbours, _Verdict]]:
     """Each picture with the one before and after it."""
-    usual = {"progressive": [Kind.PROGRESSIVE], "video": [Kind.VIDEO], "film": FILM}[fields.usual]
+    usual = {"progressive": [Kind.PROGRESSIVE], "video": [Kind.VIDEO], "film": FILM}[fields.dominant]
     waiting: deque[Picture] = deque()
     seen: deque[Pair] = deque()  # for the waiting pictures, after those of up to LOOK_BEHIND earlier ones
     previous: Picture | None = None
@@ -176,7 +177,7 @@ def _judged(
         blocks = [source.rank(picture.time) // BLOCK for picture in islice(waiting, BLOCK)]
         length, behind = blocks.count(blocks[0]), len(seen) - len(waiting)
         pairs = list(seen)[: behind + length + LOOK_AHEAD]
-        _, kinds = likeliest(pairs, fields.allowed, usual, fields.is_top_first)
+        _, kinds = likeliest(pairs, fields.kinds, usual, fields.is_top_first)
         for index, picture in enumerate(islice(waiting, len(pairs) - behind), behind):
             if fields.is_at_film_rate(picture, source.clock):
                 kinds[index] = Kind.PROGRESSIVE
@@ -197,12 +198,17 @@ def _judged(
         ):
             seen.append(Pair(Evidence.BETWEEN_FRAMES))
         else:
-            seen.append(compared(waiting[-1], picture) if waiting and len(fields.allowed) > 1 else Pair())
+            seen.append(compared(waiting[-1], picture) if waiting and len(fields.kinds) > 1 else Pair())
         waiting.append(picture)
         if len(waiting) >= BLOCK + LOOK_AHEAD:
             yield from block()
     while waiting:
         yield from block()
+
+
+class _Made(NamedTuple):
+    frame: av.VideoFrame
+    field: int | None = None  # as in `Picture`
 
 
 class _Restorer:
@@ -218,11 +224,10 @@ class _Restorer:
         times = [picture.time + round(share * span) for share, _ in frames]
         if len(set(times)) < len(times):
             times, frames = times[:1], frames[:1]
-        for index, (time, (_, frame)) in enumerate(zip(times, frames)):
+        for index, (time, (_, made)) in enumerate(zip(times, frames)):
             duration = round(1.25 * span) if verdict.kind in FILM else picture.duration // len(frames)
-            yield replace(
-                picture, frame=frame, time=time, duration=duration, **self._carried(neighbours, verdict, index)
-            )
+            carried = self._carried(neighbours, verdict, index)
+            yield replace(picture, frame=made.frame, field=made.field, time=time, duration=duration, **carried)
 
     def _carried(self, neighbours: Neighbours, verdict: _Verdict, index: int) -> dict:
         """Captions and damage go with a frame's first picture. A dropped frame's go to the picture before it."""
@@ -232,7 +237,7 @@ class _Restorer:
             owners.append(following)
         return {"captions": b"".join(each.captions for each in owners), "damaged": sum(each.damaged for each in owners)}
 
-    def _frames(self, neighbours: Neighbours, verdict: _Verdict) -> list[tuple[float, av.VideoFrame]]:
+    def _frames(self, neighbours: Neighbours, verdict: _Verdict) -> list[tuple[float, _Made]]:
         """The pictures that start during a frame, each with how far into it."""
         _, picture, following = neighbours
         kind, is_continued, continues = verdict
@@ -241,11 +246,11 @@ class _Restorer:
         if kind is Kind.FILM_DD and is_continued:
             return []
         if kind not in (Kind.SHIFTED, Kind.FILM_BC, Kind.FILM_CD):
-            return [(0.25 if kind is Kind.FILM_BB else 0, picture.frame)]
+            return [(0.25 if kind is Kind.FILM_BB else 0, _Made(picture.frame))]
         # A field whose partner was cut away is deinterlaced.
         lone = [] if is_continued and continues else self._fields(neighbours, self.fields.is_top_first)
         if continues and following:
-            second = following.frame if kind is Kind.FILM_CD else self._woven(picture, following)
+            second = _Made(following.frame if kind is Kind.FILM_CD else self._woven(picture, following))
         else:
             second = lone[1]
         return [*([] if is_continued else [(0.0, lone[0])]), (0.75 if kind is Kind.FILM_CD else 0.5, second)]
@@ -257,7 +262,7 @@ class _Restorer:
             target[first::2], target[1 - first :: 2] = later[first::2], own[1 - first :: 2]
         return frame
 
-    def _fields(self, neighbours: Neighbours, is_top_first: bool) -> list[av.VideoFrame]:
+    def _fields(self, neighbours: Neighbours, is_top_first: bool) -> list[_Made]:
         """Both fields as whole pictures, by bwdif, which gives a frame's fields once it has the next frame."""
         previous, picture, following = neighbours
         feed = [following]
@@ -272,4 +277,4 @@ class _Restorer:
             self.graph.vpush(each.frame if each else None)
             frames += drain(self.graph)
         self.is_primed_for = following, is_top_first
-        return frames[-2:]
+        return list(map(_Made, frames[-2:], (0, 1) if is_top_first else (1, 0)))

@@ -32,8 +32,8 @@ class Deinterlace(FrameFilter):
     def key(self) -> dict[str, str]:
         plan = self.plan
         values = (
-            plan.usual,
-            [kind.value for kind in plan.allowed],
+            plan.dominant,
+            [kind.value for kind in plan.kinds],
             plan.is_top_first,
             plan.frame_rate,
             plan.trusts_flags,
@@ -42,7 +42,7 @@ class Deinterlace(FrameFilter):
 
     @property
     def notes(self) -> list[str]:
-        found = {"video": "interlaced video", "film": "telecined film"}.get(self.plan.usual)
+        found = {"video": "interlaced video", "film": "telecined film"}.get(self.plan.dominant)
         return [f"{found} is made progressive at {float(self.plan.rate):.5g} fps"] if found else []
 
     def apply(self, pictures: Iterable[Picture], source: Source, start: float) -> Iterator[Picture]:

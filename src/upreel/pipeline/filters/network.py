@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from upreel.media import scenes
 from upreel.media.formats import RGB, Colour, PictureFormat
 from upreel.models.layers import Layer, Size
+from upreel.models.lowering import lower_integer
 from upreel.models.model import Model
 from upreel.pipeline.filters.base import LayerFilter, Neighbours, VideoFormat
 from upreel.pipeline.program_builder import Image, Levels, ProgramBuilder
@@ -30,11 +31,14 @@ class Network(LayerFilter):
 
     @property
     def key(self) -> dict[str, str]:
-        return {"model": self.model.digest, "passes": str(self.passes), "at_most": str(self.at_most)}
+        key = {"model": self.model.digest, "passes": str(self.passes), "at_most": str(self.at_most)}
+        return key | ({"cuts": str(scenes.VERSION)} if self.model.facts.window > 1 else {})
 
     def add_layers(self, image: Image, builder: ProgramBuilder) -> Image:
         if not builder.has_float_models:  # built-in models are trained on the output's own colours
             image = builder.in_working_format(image)
+        if self.model.aligned:
+            return apply_aligned(self.model, builder.without_rgb(image), builder)
         window = builder.window_of(self._input(image, builder), self.model.facts.window)
         for _ in range(self.passes):
             image = self._one_pass(image, builder, window)
@@ -66,6 +70,23 @@ class Network(LayerFilter):
         rest = builder.without_rgb(image)
         luma = builder.convert(enlarged, replace(rest.format, family="gray"))
         return Image([*luma.planes, *rest.planes[1:]], rest.format)
+
+
+def apply_aligned(model: Model, image: Image, builder: ProgramBuilder) -> Image:
+    """Luma and chroma each go through their own network, on their own grid. A grey picture's chroma is left alone."""
+    networks, has_colour = model.aligned, not (builder.is_grey or builder.source.family == "gray")
+    assert networks
+    (luma, *chroma), extra = builder.aligned(image.planes[: 3 if has_colour else 1], networks.scale)
+    given, results = [luma], lower_integer(networks.luma, [luma.layer, *extra[0]])
+    if chroma:
+        guide = builder.resize(luma, chroma[0].grids)
+        given += chroma
+        results += lower_integer(networks.chroma, [*(plane.layer for plane in (*chroma, guide)), *extra[1]])
+    planes = [
+        Levels(layer, (rows.enlarged(networks.scale), columns.enlarged(networks.scale)))
+        for layer, (_, (rows, columns)) in zip(results, given)
+    ]
+    return Image([*planes, *image.planes[len(planes) :]], image.format)
 
 
 @dataclass(frozen=True)
