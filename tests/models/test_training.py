@@ -136,10 +136,11 @@ def test_the_engine_computes_what_training_simulates(shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_a_trained_network_can_be_trained_further(shape):
+@pytest.mark.parametrize("width", [RECIPE.width, RECIPE.width + 4])
+def test_a_trained_network_can_be_trained_further(shape, width):
     recipe = replace(RECIPE, depth=2, **shape)
     source = torch.from_numpy(scenery(recipe.window * recipe.colours, 40, 50))[None]
-    (before, model), after = quantised(shape, source), Network(recipe)
+    (before, model), after = quantised(shape, source), Network(replace(recipe, width=width))
     after.load_weights(model.integer)
     assert decibels(after(source)[0].detach().numpy(), before(source)[0].detach().numpy()) > 60
 

@@ -22,7 +22,8 @@ from upreel.training.recipe import Observer, Recipe
 
 SIDE = 144  # of an input
 VERSIONS, CHOSEN = 3, 2  # degraded copies of each clip, and frames taken from each copy
-INTERLACED_SHARE, UNDAMAGED_SHARE = 0.5, 0.4
+INTERLACED_SHARE, UNDAMAGED_SHARE = 0.5, 0.3
+WEB_SHARE, WEB_CRFS = 0.6, (17, 33)
 LOST_NEIGHBOURS = {"none": 0.76, "one side": 0.1, "all": 0.14}
 ABSENT_SHARE = 0.7  # of the windows that lose one side; where all are lost, this share is unrelated instead
 DULL_GRADIENT, DULL_SHARE = 2, 0.2  # of the clips that have so little detail, this share is kept
@@ -89,6 +90,8 @@ class _PairMaker:
         if self.rng.random() < (UNDAMAGED_SHARE if self.recipe.undamaged is None else self.recipe.undamaged):
             return shrunk
         codec = degrade.random_codec(self.rng, interlaced=False, worn=False)
+        if self.rng.random() < WEB_SHARE:  # whose rate control spends its bits on what later frames copy
+            codec = "libx264", {"crf": str(self.rng.integers(*WEB_CRFS)), "preset": "medium"}
         return [planes_of(frame) for frame in degrade.encode_and_decode(degrade.to_frames(shrunk), *codec)]
 
     def _window(self, frames: Sequence[TrackedFrame], middle: int) -> list[TrackedFrame | None]:

@@ -161,17 +161,25 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def load_weights(self, network: IntegerNetwork) -> None:
-        """Initialise from a trained network of the same shape. Its heads are used only if the scales match too."""
-        if [conv.weights.shape for conv in network.trunk] != [kernel.shape for kernel in self.kernels[:-1]]:
+        """Initialise from a trained network of the same depth, which may be narrower: the added channels start unread.
+
+        Its heads are used only if the scales match too.
+        """
+        width, inputs = network.trunk[0].weights.shape[:2]
+        is_same = (len(network.trunk), inputs) == (len(self.biases), self.kernels[0].shape[1])
+        if not is_same or width > self.recipe.width:
             raise Refused(f"{self.recipe.init} has another shape: leave out --width, --depth, --window and --unshuffle")
         self.peaks.fill_(INITIAL_PEAK)
-        units = self._units()
+        units = [each[0] for each in self._units()]
         for index, convs in enumerate([*([conv] for conv in network.trunk), network.heads]):
             weights = np.concatenate([(conv.weights.T * conv.multipliers).T for conv in convs])
-            kernel = torch.from_numpy(weights).to(self.peaks) * _per_output(units[index + 1]) / units[index][0]
+            kernel = torch.from_numpy(weights).to(self.peaks) * units[index + 1] / units[index]
+            kernel = functional.pad(kernel, (0, 0, 0, 0, 0, self.kernels[index].shape[1] - kernel.shape[1]))
             if index < len(self.biases):
-                self.kernels[index].copy_(kernel / CONTRAST if index == 0 else kernel)
-                self.biases[index].copy_(torch.from_numpy(convs[0].bias * convs[0].multipliers).to(kernel) * units[1])
+                self.kernels[index][:width] = kernel / CONTRAST if index == 0 else kernel
+                self.biases[index][:width] = (
+                    torch.from_numpy(convs[0].bias * convs[0].multipliers).to(kernel) * units[1]
+                )
             elif network.scales == self.recipe.scales:
                 self.kernels[index].copy_(kernel * CONTRAST)
 

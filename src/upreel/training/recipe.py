@@ -32,7 +32,9 @@ class Recipe:
     expand: Annotated[bool, switch("Train each inner layer with a wider linear branch, which is folded into it.")] = (
         False
     )
-    init: Annotated[str | None, Option("MODEL", "Start from a built-in or trained model, and take its shape.")] = None
+    init: Annotated[
+        str | None, Option("MODEL", "Start from a built-in or trained model, and take its shape. --width may widen it.")
+    ] = None
     teacher: Annotated[str | None, Option("MODEL", "Learn any model's result, instead of the sharp picture.")] = None
     strength: Annotated[float, Option("0..1", "The teacher's blend with plain resampling.", most=1)] = 1.0
     perceptual: Annotated[float, Option("N", "The weight of a loss on VGG-16's features, which adds texture.")] = field(
