@@ -21,7 +21,7 @@ from upreel.settings import FilePath, Settings
 from upreel.tools.comparison import compare_videos
 from upreel.tools.forecast import Forecast, forecast
 from upreel.tools.inspection import inspect_file
-from upreel.tools.preview import Preview, write_preview
+from upreel.tools.preview import Preview, View, write_preview
 from upreel.upscaler import Upscaler
 
 __all__ = ["Forecast", "LiveReport", "Outcome", "Preview", "Report", "Scores", "Upscaler"]
@@ -73,12 +73,16 @@ def preview(
     output: FilePath | None = None,
     *,
     models: FilePath | Iterable[FilePath] = (),
+    strengths: Iterable[float] = (),
+    at: str | float | None = None,
+    region: str | None = None,
     seconds: float = 2,
     **options: Any,
 ) -> Preview:
     """Show each of `models` beside Lanczos, in a PNG of crops and a clip of `seconds`, and estimate a whole run."""
     path = None if output is None else Path(output)
-    return write_preview(os.fspath(source), Settings.of(options), _listed(models), path, seconds)
+    settings, view = Settings.of(options), View.parsed(at, region)
+    return write_preview(os.fspath(source), settings, _listed(models), path, seconds, list(strengths), view)
 
 
 def compare(truth: FilePath, candidate: FilePath) -> Scores:

@@ -13,7 +13,15 @@ BUILT_IN: dict[str, dict[str, Any]] = {
     "broadcast": _BROADCAST | {"codec": "prores", "colorspace": "bt709"},
     "broadcast-2020": _BROADCAST | {"codec": "dnxhr", "colorspace": "bt2020"},
     "archive": {"to": "4k", "codec": "ffv1", "model": "quality", "denoise": "off", "record": True},
-    "web": {"to": "4k", "codec": "h264", "pix_fmt": "yuv420p", "preset": "veryfast", "crf": 20, "crop": "auto"},
+    "web": {
+        "to": "4k",
+        "codec": "h264",
+        "pix_fmt": "yuv420p",
+        "preset": "veryfast",
+        "crf": 20,
+        "audio_codec": "aac",
+        "crop": "auto",
+    },
 }
 NAMING_FILES = ("model", "clean")
 

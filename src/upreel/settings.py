@@ -33,7 +33,10 @@ class Settings:
     # The picture's size and colour
     to: Annotated[
         str | None,
-        Option("1080p|4k|8k|WxH", "Fit inside this box, turned for portrait video, with square pixels. Default: 4k."),
+        Option(
+            "720p|1080p|1440p|4k|8k|WxH",
+            "Fit inside this box, turned for portrait video, with square pixels. Default: 4k.",
+        ),
     ] = None
     scale: Annotated[float | None, Option("N", "Multiply the size instead.", least=1, most=64)] = None
     fit: Annotated[
@@ -99,6 +102,10 @@ class Settings:
             ("h264", "hevc", "av1", "prores", "dnxhr", "ffv1"),
             "Default: h264; hevc above 4K, for HDR and for 10 bits; the source's own codec for a master.",
         ),
+    ] = None
+    audio_codec: Annotated[
+        str | None,
+        choice(("copy", "aac", "flac", "pcm"), "Default: copy, or convert without loss what the output cannot hold."),
     ] = None
     crf: Annotated[float | None, Option("N", "Constant quality; lower is better.", most=63)] = None
     bitrate: Annotated[
@@ -310,11 +317,11 @@ class Settings:
 
     @property
     def start_seconds(self) -> Fraction:
-        return _seconds("start", self.start or 0)
+        return parse_seconds("start", self.start or 0)
 
     @property
     def duration_seconds(self) -> Fraction | None:
-        return None if self.duration is None else _seconds("duration", self.duration)
+        return None if self.duration is None else parse_seconds("duration", self.duration)
 
 
 def _ratio(value: str | float, separators: str) -> Fraction:
@@ -325,7 +332,7 @@ def _ratio(value: str | float, separators: str) -> Fraction:
     return Fraction(match[1]) / divisor
 
 
-def _seconds(name: str, value: str | float) -> Fraction:
+def parse_seconds(name: str, value: str | float) -> Fraction:
     if re.fullmatch(r"([0-9]{1,9}:){0,2}" + DECIMAL, str(value)):
         parts = reversed(str(value).split(":"))
         seconds = sum((Fraction(part) * 60**place for place, part in enumerate(parts)), Fraction(0))

@@ -244,7 +244,8 @@ def test_the_demo_makes_4k_and_a_picture():
     assert cli("demo").returncode == 0
     assert clips.video("upreel-demo/demo_4k.mp4")["width"] == 3840
     lanczos, ours = np.split(np.asarray(Image.open("upreel-demo/before_after.png").convert("L"), float)[40:], 2, axis=1)
-    assert np.square(np.diff(ours)).mean() > 1.1 * np.square(np.diff(lanczos)).mean()
+    assert np.median(abs(np.diff(ours, axis=0))) < np.median(abs(np.diff(lanczos, axis=0))) / 2
+    assert clips.video("upreel-demo/before_after.mp4")["nb_frames"] == "30"
 
 
 def test_the_reference_page_is_current():

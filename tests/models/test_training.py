@@ -136,13 +136,15 @@ def test_the_engine_computes_what_training_simulates(shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-@pytest.mark.parametrize("width", [RECIPE.width, RECIPE.width + 4])
-def test_a_trained_network_can_be_trained_further(shape, width):
+@pytest.mark.parametrize("larger", [{}, {"width": 12, "depth": 4}], ids=str)
+def test_a_trained_network_can_be_trained_further(shape, larger):
     recipe = replace(RECIPE, depth=2, **shape)
     source = torch.from_numpy(scenery(recipe.window * recipe.colours, 40, 50))[None]
-    (before, model), after = quantised(shape, source), Network(replace(recipe, width=width))
+    (before, model), after = quantised(shape, source), Network(replace(recipe, **larger))
     after.load_weights(model.integer)
-    assert decibels(after(source)[0].detach().numpy(), before(source)[0].detach().numpy()) > 60
+    result, wanted = (network(source)[0][0, 0].detach().numpy() for network in (after, before))
+    margin = (len(wanted) - len(result)) // 2
+    assert decibels(result, wanted[margin : len(wanted) - margin, margin : wanted.shape[1] - margin]) > 60
 
 
 @pytest.mark.parametrize("scale", [1, 3])

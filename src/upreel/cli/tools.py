@@ -13,11 +13,19 @@ from upreel.settings import Settings
 OF_A_RUN = ("no_reuse", "work_dir", "record", "overwrite", "cluster", "cluster_wait", "no_shared_storage")
 
 
-@with_settings("model", *OF_A_RUN)
+@with_settings("model", "strength", *OF_A_RUN)
 def preview(
     settings: Settings,
     source: Annotated[str, typer.Argument(metavar="INPUT", help="A video or a still.")],
     models: Annotated[list[str] | None, typer.Option("--model", metavar="MODEL", help="May be repeated.")] = None,
+    strengths: Annotated[
+        list[float] | None, typer.Option("--strength", metavar="0..1", help="May be repeated.")
+    ] = None,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="The moment to show. Default: three.")] = None,
+    region: Annotated[
+        str | None,
+        typer.Option(metavar="L:T:W:H", help="In the source's pixels. Default: around any skin or lettering."),
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="PNG|DIR", help="The crops; the clip goes beside them.")
     ] = None,
@@ -26,9 +34,10 @@ def preview(
     as_json: Json = False,
 ) -> None:
     """Show models beside Lanczos, as crops and a few moving seconds, and estimate a whole run's time and size."""
-    from upreel.tools.preview import write_preview
+    from upreel.tools.preview import View, write_preview
 
-    result = write_preview(source, replace(settings, overwrite=overwrite), models or [], output, seconds)
+    settings, view = replace(settings, overwrite=overwrite), View.parsed(at, region)
+    result = write_preview(source, settings, models or [], output, seconds, strengths or [], view)
     say(f"wrote {' and '.join(result.files)}")
     for each in result.estimates:
         size = f"{each.megabytes:,.0f} MB"

@@ -15,7 +15,7 @@ from upreel.training.recipe import Recipe
 from upreel.units import BOXES
 
 SHAPE = ("width", "depth", "window", "unshuffle")
-SOURCE_SIZES = {"480p": (720, 480), "576p": (720, 576), "720p": (1280, 720), **BOXES}
+SOURCE_SIZES = {"480p": (720, 480), "576p": (720, 576), **BOXES}
 Material = Annotated[
     list[Path], typer.Argument(metavar="MATERIAL...", exists=True, help="Sharp pictures or videos, or folders of them.")
 ]

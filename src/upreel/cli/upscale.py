@@ -113,10 +113,10 @@ def demo(
         "upreel-demo"
     ),
 ) -> None:
-    """Make a clip, upscale it to 4K, and write a before-and-after picture."""
+    """Make a clip like a worn tape, upscale it to 4K, and show it before and after, as a picture and a video."""
     from upreel.tools.demo import demo
 
     with progress_bar() as bar:
         report, picture = demo(folder, bar.frames_of("demo"))
     _tell(report)
-    say(f"{picture}: Lanczos on the left, Upreel on the right")
+    say(f"{picture} and {picture.with_suffix('.mp4').name}: Lanczos on the left, Upreel on the right")

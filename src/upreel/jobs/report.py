@@ -12,7 +12,7 @@ class Report:
     height: int
     codec: str
     filters: list[str]  # in the order that they ran
-    analysis: dict[str, float] | None  # noise, chroma_noise, blocking and sharpness, where `auto` measured them
+    analysis: dict[str, float] | None  # noise, chroma_noise, blocking, sharpness and outlines, if measured
     denoise: float
     model: str
     passes: int

@@ -16,7 +16,17 @@ if TYPE_CHECKING:  # it imports PyAV, which --help should not wait for
 USUAL_WAIT_SECONDS = 10
 WAIT = Option("S", "How long the source and the destination may take to appear. Default: 10; for a pipe, for ever.")
 MAX_MUX_RATE = 2 * 10**9  # FFmpeg holds it in 32 bits
-OF_FILES = ("audio_from", "start", "salvage", "frame_rate", "chunk_seconds", "work_dir", "record", "max_memory")
+OF_FILES = (
+    "audio_from",
+    "audio_codec",
+    "start",
+    "salvage",
+    "frame_rate",
+    "chunk_seconds",
+    "work_dir",
+    "record",
+    "max_memory",
+)
 
 
 @dataclass(frozen=True, kw_only=True)

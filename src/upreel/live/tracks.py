@@ -15,7 +15,6 @@ from upreel.media.tracks.mapping import method_for
 from upreel.media.tracks.streams import codec_name, describe, is_cover
 
 ENCODERS = {"aac": "aac", "ac3": "ac3", "eac3": "eac3", "mp2": "mp2", "mp3": "libmp3lame", "opus": "libopus"}
-BITS_PER_CHANNEL = 96_000
 
 
 class Tracks:
@@ -76,9 +75,7 @@ class Tracks:
 
 def _converter(stream: Stream, output: OutputContainer, codec: str) -> Converter:
     converter = Converter(stream, output, ENCODERS[codec])
-    context = converter.target.codec_context
-    context.bit_rate = BITS_PER_CHANNEL * context.channels
-    context.flags |= av.codec.context.Flags.global_header
+    converter.target.codec_context.flags |= av.codec.context.Flags.global_header
     return converter
 
 

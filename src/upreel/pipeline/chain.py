@@ -112,6 +112,11 @@ class FilterChain:
         return [each.model for each in self.all(Network)]
 
     @property
+    def multiply_adds(self) -> int:
+        """For each source pixel, in the first pass."""
+        return sum(model.facts.multiply_adds for model in self.models)
+
+    @property
     def float_models(self) -> list[Model]:
         return [model for model in self.models if not model.integer]
 

@@ -4,12 +4,10 @@ import threading
 import weakref
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from upreel.engines.native.motion import NativeMotion
 from upreel.models import motion
 from upreel.models.int8 import LEVEL_OFFSET
 from upreel.models.motion import BLOCK, PAD, Plane, Size, Vectors
@@ -31,13 +29,12 @@ class TrackedFrame:
     """One frame's search planes, and its motion to the frames beside it. Each is made once, by whoever first asks.
 
     `planes` are levels: luma, and any chroma, which may have been resampled to luma's size. `field` is as in `Picture`.
-    `kernels` is `models.motion`, or something faster with its functions.
     """
 
-    def __init__(
-        self, planes: Sequence[Plane], subsampling: Size = (1, 1), field: int | None = None, kernels: Any = None
-    ) -> None:
-        self.planes, self.field, self.kernels = planes, field, kernels or NativeMotion()
+    def __init__(self, planes: Sequence[Plane], subsampling: Size = (1, 1), field: int | None = None) -> None:
+        from upreel.engines.native.motion import NativeMotion  # a GPU host may lack llvmlite, and run other models
+
+        self.planes, self.field, self.kernels = planes, field, NativeMotion()
         self.subsampling = (1, 1) if planes[-1].shape == planes[0].shape else subsampling
         self.blocks = motion.blocks_in(planes[0].shape)
         self._vectors: weakref.WeakKeyDictionary[TrackedFrame, Vectors] = weakref.WeakKeyDictionary()

@@ -1,4 +1,4 @@
-"""Measures a title's noise, blocking and sharpness, from which `auto` chooses how to treat it."""
+"""Measures a title's noise, blocking, sharpness and outlines, from which `auto` chooses how to treat it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -21,6 +21,9 @@ ERROR_PER_DEVIATION = 0.95  # that quantile of the blocks' mean error, for white
 ROW_STEP = 3  # between the rows on which blocking and sharpness are measured
 SEAM_LIMIT, LARGEST_SEAM = 4, 24  # 8-bit steps: the most that one counts for, and beyond which it is a real edge
 FLAT_STEP = 0.25  # added everywhere, so that a few steps in a flat picture are not a large share
+LINE_REACH, LINE_DEPTH = 3, 24  # a line differs by so many 8-bit steps from what is so many pixels to both sides
+INK = 110  # a line is darker than this
+FEW_LINES = 0.001  # as a share of the pixels
 MIN_PIXELS = 96 * 96  # a smaller picture has too few blocks to judge
 
 
@@ -30,11 +33,12 @@ class Analysis:
     chroma_noise: float
     blocking: float  # how much stronger the steps between pixels are on the 8-pixel grid than off it: 0 is none
     sharpness: float  # the share of the width that holds real detail: 1 is as sharp as the size allows
+    outlines: float  # how far thin dark lines on flat colour prevail: near 0 if it is filmed, and up to 1 if drawn
 
     def __str__(self) -> str:
         return (
-            f"noise {self.noise:g}, chroma noise {self.chroma_noise:g}, blocking {self.blocking:g}"
-            f" and sharpness {self.sharpness:g}"
+            f"noise {self.noise:g}, chroma noise {self.chroma_noise:g}, blocking {self.blocking:g},"
+            f" sharpness {self.sharpness:g} and outlines {self.outlines:g}"
         )
 
 
@@ -65,6 +69,7 @@ def _measured(picture: Picture, following: Picture, has_fields: bool) -> tuple[f
         *(np.quantile(each[is_used], QUIET_QUANTILE) / STEP / ERROR_PER_DEVIATION for each in (noise, chroma)),
         _blocking(luma),
         _sharpness(luma, alignment.differences[int(alignment.is_present.argmax())][::ROW_STEP]),
+        _outlines(picture),
     )
 
 
@@ -85,6 +90,23 @@ def _blocking(luma: NDArray) -> float:
         return 0
     by_phase = np.median(steps[: len(steps) // BLOCK * BLOCK].reshape(-1, BLOCK), 0)
     return max(by_phase[-1] / np.median(by_phase) - 1, 0)
+
+
+def _outlines(picture: Picture) -> float:
+    """Ink makes dark lines and hardly any bright ones, and leaves most of a picture flat. A camera sees both kinds."""
+    luma = picture.coarse_luma(360, 480)
+
+    def slanting_lines(values: NDArray) -> NDArray:
+        """Level and upright ones are left out, since buildings and furniture have many."""
+        before, after = slice(None, -2 * LINE_REACH), slice(2 * LINE_REACH, None)
+        middle = slice(LINE_REACH, -LINE_REACH)
+        sides = values[before, middle], values[after, middle], values[middle, before], values[middle, after]
+        return np.minimum.reduce(sides) - values[middle, middle] >= LINE_DEPTH
+
+    is_inked = luma[LINE_REACH:-LINE_REACH, LINE_REACH:-LINE_REACH] < INK
+    dark, bright = (slanting_lines(luma) & is_inked).mean(), slanting_lines(-luma).mean()
+    flat = (abs(np.diff(luma[::2])) <= SEAM_LIMIT).mean()
+    return max(dark - bright, 0) / (dark + bright + FEW_LINES) * min(flat / 0.7, 1) ** 2
 
 
 def _sharpness(luma: NDArray, difference: NDArray) -> float:

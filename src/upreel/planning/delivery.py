@@ -52,6 +52,7 @@ class OutputOptions(NamedTuple):
     scale: float | None
     viewing: Viewing
     codec: str | None
+    audio_codec: str | None
     pixel_format: str | None
     colorspace: str | None
     legalize: bool
@@ -101,7 +102,7 @@ def plan_delivery(
     hdr = StaticHdr.of(source.side_data)
     needs = _needs(source, tracks, hdr, options)
     codec, pixel_format, framing, target = _picture(source.first, needs, suffix, options)
-    suffix, mapping = _container(tracks, codec, suffix)
+    suffix, mapping = _container(tracks, codec, suffix, options.audio_codec)
     container = CONTAINERS.get(suffix)
     is_single_still = codec in STILL_CODECS and not kind.is_sequence
 
@@ -148,6 +149,19 @@ def plan_delivery(
     return Delivery(suffix, framing, encoding, mux, is_single_still, constant_rate, tuple(notes))
 
 
+def with_affordable_preset(delivery: Delivery, options: OutputOptions, multiply_adds: float) -> Delivery:
+    """With the x264 settings that suit models of this cost for each output pixel, unless the user named a preset."""
+    encoding, named = delivery.encoding, {*options.quality, *options.encoder_options}
+    if encoding.encoder != "libx264" or "preset" in named or not delivery.mux:
+        return delivery
+    chosen = next(settings for least, settings in codecs.X264_BY_COST if multiply_adds >= least)
+    own = {name: value for name, value in chosen.items() if name not in named}
+    if "crf" not in encoding.options:  # a bit rate was asked for
+        own.pop("crf", None)
+    encoding = replace(encoding, options={**encoding.options, **own})
+    return replace(delivery, encoding=encoding, mux=replace(delivery.mux, encoding=encoding))
+
+
 def _picture(
     first: Picture, needs: OutputNeeds, suffix: str | None, options: OutputOptions
 ) -> tuple[str, str, Framing, PictureFormat]:
@@ -188,12 +202,14 @@ def _needs(source: Source, tracks: TrackSource | None, hdr: StaticHdr, options: 
     )
 
 
-def _container(tracks: TrackSource | None, codec: str, suffix: str | None) -> tuple[str, TrackMapping]:
+def _container(
+    tracks: TrackSource | None, codec: str, suffix: str | None, audio_codec: str | None
+) -> tuple[str, TrackMapping]:
     """The named kind of file, or the first that holds everything as it is, or else the first that holds it."""
     usual = SUFFIXES_BY_CODEC[codec]
     if not tracks:
         return suffix or usual[0], TrackMapping({}, [], [], True)
-    mapping = cache(lambda each: map_tracks(tracks, CONTAINERS.get(each)))
+    mapping = cache(lambda each: map_tracks(tracks, CONTAINERS.get(each), audio_codec))
     if suffix and (suffix not in CONTAINERS or not mapping(suffix).unheld):
         return suffix, mapping(suffix)
     best = next((each for each in usual[:2] if not mapping(each).unheld and mapping(each).is_usual), None)

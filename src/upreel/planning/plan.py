@@ -77,7 +77,7 @@ class Plan:
     def arithmetic(self) -> tuple[float, float]:
         """The output's pixels, and the models' multiply-adds, in all."""
         (source, target), frames = self.formats, self.frames or math.inf
-        each = sum(model.facts.multiply_adds for model in self.chain.models) * source.width * source.height
+        each = self.chain.multiply_adds * source.width * source.height
         return frames * target.width * target.height, frames * each
 
     @property

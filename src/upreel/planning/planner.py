@@ -38,6 +38,7 @@ from upreel.planning.delivery import (
     OutputOptions,
     deliver_in_memory,
     plan_delivery,
+    with_affordable_preset,
 )
 from upreel.planning.layouts import fits_whole_frames, with_layout
 from upreel.planning.machines import Machines
@@ -112,6 +113,10 @@ class Planner:
             notes += self._accept_track_losses(tracks, delivery.mux.cut)
         parts, chunk_seconds, frames = self._chunks(source, cut, delivery)
         choice = backends.select(chain, (delivery.framing.cropped(source.first)[0], delivery.encoding.format), source)
+        if not choice.backend.is_on_gpu:
+            work = chain.multiply_adds / delivery.framing.enlargement(source.first) ** 2
+        else:  # where a model leaves the encoder no time to spare
+            work = 0
         return Plan(
             source=source.info,
             deinterlace=deinterlace,
@@ -119,7 +124,7 @@ class Planner:
             chain=chain,
             backend=choice.backend,
             fidelity=choice.fidelity,
-            delivery=delivery,
+            delivery=with_affordable_preset(delivery, options, work),
             chunks=parts,
             chunk_seconds=chunk_seconds,
             frames=frames,
@@ -160,6 +165,7 @@ class Planner:
             scale=settings.scale,
             viewing=self._viewing(source),
             codec=settings.codec,
+            audio_codec=settings.audio_codec,
             pixel_format=settings.pix_fmt,
             colorspace=settings.colorspace,
             legalize=settings.legalize,

@@ -22,7 +22,7 @@ def unused_options(plan: Plan, settings: Settings) -> list[str]:
         "this model leaves colours alone anyway": (not may_shift_colour, ("no_color_lock",)),
         "there is no --cluster": (not settings.cluster, ("cluster_wait", "no_shared_storage")),
         "Y4M has no encoder and no chunks": (is_y4m, ("encoder_option", "chunk_seconds")),
-        "the output holds no other tracks": (not plan.delivery.mux, ("audio_from",)),
+        "the output holds no other tracks": (not plan.delivery.mux, ("audio_from", "audio_codec")),
     }
     notes = [
         f"--{name.replace('_', '-')} has no effect: {reason}"

@@ -22,8 +22,9 @@ from upreel.training.recipe import Observer, Recipe
 
 SIDE = 144  # of an input
 VERSIONS, CHOSEN = 3, 2  # degraded copies of each clip, and frames taken from each copy
-INTERLACED_SHARE, UNDAMAGED_SHARE = 0.5, 0.3
-WEB_SHARE, WEB_CRFS = 0.6, (17, 33)
+INTERLACED_SHARE, WEB_SHARE = 0.5, 0.6
+SOFT_SHARE, WORN_SHARE = 0.2, 0.3  # with --worn
+UNDAMAGED_SHARE, WEB_CRFS = {False: 0.3, True: 0.08}, {False: (17, 33), True: (18, 36)}  # keyed by --worn
 LOST_NEIGHBOURS = {"none": 0.76, "one side": 0.1, "all": 0.14}
 ABSENT_SHARE = 0.7  # of the windows that lose one side; where all are lost, this share is unrelated instead
 DULL_GRADIENT, DULL_SHARE = 2, 0.2  # of the clips that have so little detail, this share is kept
@@ -83,15 +84,23 @@ class _PairMaker:
                 yield self._pair(damaged[middle], alignment, sharp or shrunk[middle])
 
     def _damaged(self, shrunk: Sequence[Planes], is_interlaced: bool) -> Sequence[Planes]:
-        if self.recipe.scale == 1:
+        if self.recipe.worn and self.rng.random() < SOFT_SHARE:  # most SD has less detail than its size allows
+            softness = self.rng.uniform(0.4, 1)
+            shrunk = [
+                [np.rint(wear.blurred(plane, softness, softness)).astype(np.uint8) for plane in planes]
+                for planes in shrunk
+            ]
+        if self.recipe.scale == 1 or (self.recipe.worn and self.rng.random() < WORN_SHARE):
             return wear.worn(
                 [np.array(each, np.float32) for each in zip(*shrunk)], self.rng, is_interlaced=is_interlaced
             )
-        if self.rng.random() < (UNDAMAGED_SHARE if self.recipe.undamaged is None else self.recipe.undamaged):
+        if self.rng.random() < (
+            UNDAMAGED_SHARE[self.recipe.worn] if self.recipe.undamaged is None else self.recipe.undamaged
+        ):
             return shrunk
-        codec = degrade.random_codec(self.rng, interlaced=False, worn=False)
+        codec = degrade.random_codec(self.rng, interlaced=False, worn=self.recipe.worn)
         if self.rng.random() < WEB_SHARE:  # whose rate control spends its bits on what later frames copy
-            codec = "libx264", {"crf": str(self.rng.integers(*WEB_CRFS)), "preset": "medium"}
+            codec = "libx264", {"crf": str(self.rng.integers(*WEB_CRFS[self.recipe.worn])), "preset": "medium"}
         return [planes_of(frame) for frame in degrade.encode_and_decode(degrade.to_frames(shrunk), *codec)]
 
     def _window(self, frames: Sequence[TrackedFrame], middle: int) -> list[TrackedFrame | None]:

@@ -40,6 +40,13 @@ def _results_and_targets(network: Network, batch: Sequence[Tensor]) -> tuple[lis
     return [result[:, 0] for result in network(small)], targets
 
 
+def _perceived(planes: Sequence[Tensor], device: torch.device) -> list[Tensor]:
+    """What the perceptual loss looks at. It costs far more than the network, so a CPU takes a part of the batch."""
+    if device.type != "cpu":
+        return list(planes)
+    return [plane[: -(-len(plane) // 2), : plane.shape[1] * 2 // 3, : plane.shape[2] * 2 // 3] for plane in planes]
+
+
 def _squared_errors(results: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
     """As `[picture, sample]`, over all planes."""
     return torch.cat([(result - target).flatten(1) for result, target in zip(results, targets)], 1).square()
@@ -102,7 +109,9 @@ class _Trainer:
         results, targets = _results_and_targets(self.network, self.patches.cut(self._draws))
         loss = (_squared_errors(results, targets) + CHARBONNIER_EPSILON**2).sqrt().mean(1).log().mean()
         if self._perceptual:
-            loss = loss + self.recipe.perceptual * self._perceptual(results, targets)
+            loss = loss + self.recipe.perceptual * self._perceptual(
+                *(_perceived(each, self.device) for each in (results, targets))
+            )
         gradients = torch.autograd.grad(loss, self.optimiser.parameters)
         torch._foreach_mul_(gradients, (MAX_GRADIENT_NORM / torch.nn.utils.get_total_norm(gradients)).clamp(max=1))
         self.optimiser.step(gradients, self._rate)

@@ -161,17 +161,17 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def load_weights(self, network: IntegerNetwork) -> None:
-        """Initialise from a trained network of the same depth, which may be narrower: the added channels start unread.
-
-        Its heads are used only if the scales match too.
+        """Initialise from a trained network, which may be smaller: added channels start unread, and added layers start
+        as the identity. Its heads are used only if the scales match too.
         """
-        width, inputs = network.trunk[0].weights.shape[:2]
-        is_same = (len(network.trunk), inputs) == (len(self.biases), self.kernels[0].shape[1])
-        if not is_same or width > self.recipe.width:
+        (width, inputs, *_), layers = network.trunk[0].weights.shape, len(network.trunk)
+        if inputs != self.kernels[0].shape[1] or width > self.recipe.width or layers > len(self.biases):
             raise Refused(f"{self.recipe.init} has another shape: leave out --width, --depth, --window and --unshuffle")
         self.peaks.fill_(INITIAL_PEAK)
         units = [each[0] for each in self._units()]
-        for index, convs in enumerate([*([conv] for conv in network.trunk), network.heads]):
+        for added in self.kernels[layers:-1]:
+            added[:width] = functional.pad(torch.eye(width, self.recipe.width)[..., None, None], (1, 1, 1, 1))
+        for index, convs in [*enumerate([conv] for conv in network.trunk), (len(self.biases), network.heads)]:
             weights = np.concatenate([(conv.weights.T * conv.multipliers).T for conv in convs])
             kernel = torch.from_numpy(weights).to(self.peaks) * units[index + 1] / units[index]
             kernel = functional.pad(kernel, (0, 0, 0, 0, 0, self.kernels[index].shape[1] - kernel.shape[1]))

@@ -9,7 +9,7 @@ from upreel.options import Option, check, choice, switch
 
 PATCH_CORE = 48  # the side, in source pixels, of the part of a patch that the loss covers
 CHROMA_WIDTH, CHROMA_DEPTH = 16, 3
-NOT_ALIGNED = ("window", "unshuffle", "teacher", "perceptual", "clean", "worn")
+NOT_ALIGNED = ("window", "unshuffle", "teacher", "clean")
 
 Observer = Callable[[str, int, int], object]  # a progress callback: label, done, total
 
@@ -33,7 +33,10 @@ class Recipe:
         False
     )
     init: Annotated[
-        str | None, Option("MODEL", "Start from a built-in or trained model, and take its shape. --width may widen it.")
+        str | None,
+        Option(
+            "MODEL", "Start from a built-in or trained model, and take its shape. --width and --depth may enlarge it."
+        ),
     ] = None
     teacher: Annotated[str | None, Option("MODEL", "Learn any model's result, instead of the sharp picture.")] = None
     strength: Annotated[float, Option("0..1", "The teacher's blend with plain resampling.", most=1)] = 1.0
@@ -73,6 +76,7 @@ class Recipe:
         if not self.aligned:
             return [self]
         chroma = replace(self, chroma=True, width=CHROMA_WIDTH, depth=CHROMA_DEPTH, steps=-(-self.steps // 3))
+        chroma = replace(chroma, perceptual=0.0)
         return [replace(self, chroma=False), chroma]
 
     @property

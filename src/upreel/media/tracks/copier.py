@@ -20,7 +20,7 @@ from upreel.media.read.location import Location, packets_of
 from upreel.media.read.scan import Scan
 from upreel.media.tracks.mapping import Method
 from upreel.media.tracks.silence import PLAIN_PCM, SilenceFiller
-from upreel.media.tracks.streams import codec_name, is_cover
+from upreel.media.tracks.streams import audio_stream_like, codec_name, is_cover
 from upreel.media.tracks.subtitles import MOVABLE, Canvas
 
 # Tags that describe the old file's structure or sizes.
@@ -223,18 +223,11 @@ def _trimmed(packet: av.Packet, cut: Cut) -> av.Packet:
 
 
 class Converter:
-    """Decodes audio that a container cannot hold, and encodes it again: in a file, without further loss."""
+    """Decodes audio that a container cannot hold or that --audio-codec names, and encodes it again."""
 
     def __init__(self, stream: Stream, output: OutputContainer, codec: str) -> None:
         assert isinstance(stream, av.AudioStream)
-        decoder = stream.codec_context
-        target = output.add_stream(codec, rate=decoder.rate)
-        assert isinstance(target, av.AudioStream)
-        is_named = not any(channel.name in ("NONE", "UNK") for channel in decoder.layout.channels)
-        target.codec_context.layout = decoder.layout if is_named else f"{decoder.channels}c"
-        if codec == "flac":
-            target.codec_context.format = "s16" if decoder.format and decoder.format.bits <= 16 else "s32"
-        self.stream, self.target = stream, target
+        self.stream, self.target = stream, audio_stream_like(stream, output, codec)
         self._next: int | None = None
 
     def converted(self, packet: av.Packet | None) -> Iterator[av.Packet]:
@@ -243,7 +236,7 @@ class Converter:
             frames = self.stream.codec_context.decode(packet)
         except av.InvalidDataError:  # a damaged packet leaves a gap, as it does in a player
             frames = []
-        rate = self.target.codec_context.rate
+        rate = self.stream.codec_context.rate
         for frame in frames:
             frame.time_base = packet.time_base if packet else frame.time_base
             # Samples are counted, as stamps are often rounded. Only a real gap moves the count on.

@@ -1,14 +1,16 @@
 """Decides how each of a source's other tracks is carried into a container, or that it cannot be."""
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 import av
+from av.container import OutputContainer
 from av.stream import Stream
 
 from upreel.media.containers import MATROSKA, MOV, MPEG_TS, Container
-from upreel.media.tracks.streams import codec_name, describe, is_cover
+from upreel.media.tracks.streams import audio_stream_like, codec_name, describe, is_cover
 from upreel.media.tracks.track_source import TrackSource
 
 MAX_FLAC_CHANNELS = 8
@@ -24,8 +26,8 @@ class TrackMapping:
     is_usual: bool  # nothing is converted, and ordinary players read all of it
 
 
-def map_tracks(source: TrackSource, output: Container | None) -> TrackMapping:
-    """With no container, the output holds pictures alone."""
+def map_tracks(source: TrackSource, output: Container | None, audio_codec: str | None = None) -> TrackMapping:
+    """With no container, the output holds pictures alone. `audio_codec` is as in --audio-codec."""
     methods: dict[int, Method] = {}
     unheld, notes, is_usual = [], [], True
     with source.location.open() as container:
@@ -39,10 +41,15 @@ def map_tracks(source: TrackSource, output: Container | None) -> TrackMapping:
             )
             if stream.index == source.index or is_empty or is_remade:
                 continue
-            if output and (method := method_for(stream, output)):
+            if output and audio_codec and isinstance(stream, av.AudioStream) and stream.codec_context:
+                if method := _requested_method(stream, output, audio_codec):
+                    methods[stream.index] = method
+                    is_usual &= _is_common(codec_name(stream) if method == "copy" else method, output)
+                else:
+                    unheld.append(f"{describe(stream)} under --audio-codec {audio_codec}")
+            elif output and (method := method_for(stream, output)):
                 methods[stream.index] = method
-                is_common = output.common_codecs is None or codec_name(stream) in output.common_codecs
-                is_usual &= method in ("copy", "attach") and is_common
+                is_usual &= method in ("copy", "attach") and _is_common(codec_name(stream), output)
                 if method not in ("copy", "attach"):
                     notes.append(
                         f"{describe(stream)} is stored as {method}, as this container cannot hold it unchanged"
@@ -54,6 +61,23 @@ def map_tracks(source: TrackSource, output: Container | None) -> TrackMapping:
             else:
                 notes.append(f"{describe(stream)} is left out: no output can carry it")
     return TrackMapping(methods, unheld, notes, is_usual)
+
+
+def _is_common(codec: str, container: Container) -> bool:
+    return container.common_codecs is None or codec in container.common_codecs
+
+
+def _requested_method(stream: av.AudioStream, container: Container, wanted: str) -> Method | None:
+    """A track that already has the codec is copied, so that it loses nothing."""
+    if _unheld_rate(stream, container):
+        return None
+    if wanted in ("copy", codec_name(stream)) and _can_copy(stream, container):
+        return "copy"
+    codecs: list[Method] = [*_lossless_codecs(stream), "aac"]
+    codec = next((each for each in codecs if each.startswith(wanted)), None)
+    return (
+        codec if codec and _can_hold(codec, container, lambda trial: audio_stream_like(stream, trial, codec)) else None
+    )
 
 
 def method_for(stream: Stream, container: Container) -> Method | None:
@@ -96,15 +120,18 @@ def _lossless_codecs(stream: av.AudioStream) -> list[Method]:
 
 
 def _can_copy(stream: Stream, container: Container) -> bool:
+    return _can_hold(codec_name(stream), container, lambda trial: trial.add_stream_from_template(stream, opaque=True))
+
+
+def _can_hold(codec: str, container: Container, add_track: Callable[[OutputContainer], object]) -> bool:
     """Unless the container lists its codecs, ask the muxer, by writing a header."""
-    codec = codec_name(stream)
     if container.track_codecs is not None:
         return codec in container.track_codecs
     if codec.startswith(container.refused_codecs):
         return False
     try:
         with av.open(io.BytesIO(), "w", container.muxer) as trial:
-            trial.add_stream_from_template(stream, opaque=True)
+            add_track(trial)
             trial.start_encoding()
     except (av.FFmpegError, ValueError):
         return False

@@ -1,6 +1,10 @@
 """Names and describes a container's streams."""
 
+import av
+from av.container import OutputContainer
 from av.stream import Disposition, Stream
+
+BITS_PER_CHANNEL = 96_000  # for a lossy codec
 
 
 def codec_name(stream: Stream) -> str:
@@ -20,3 +24,18 @@ def describe(stream: Stream) -> str:
         return f"the attachment {stream.name}"
     kind = "cover art" if is_cover(stream) else "subtitles" if stream.type == "subtitle" else stream.type
     return f"track {stream.index} ({kind}, {codec_name(stream)})"
+
+
+def audio_stream_like(stream: av.AudioStream, output: OutputContainer, codec: str) -> av.AudioStream:
+    """A new track with the same channels, at the same rate or the next higher that the codec has."""
+    decoder, rates = stream.codec_context, sorted(av.Codec(codec, "w").audio_rates or ())
+    rate = next((each for each in rates if each >= decoder.rate), rates[-1]) if rates else decoder.rate
+    target = output.add_stream(codec, rate=rate)
+    assert isinstance(target, av.AudioStream)
+    is_named = not any(channel.name in ("NONE", "UNK") for channel in decoder.layout.channels)
+    target.codec_context.layout = decoder.layout if is_named else f"{decoder.channels}c"
+    if codec == "flac":
+        target.codec_context.format = "s16" if decoder.format and decoder.format.bits <= 16 else "s32"
+    elif not codec.startswith("pcm"):
+        target.codec_context.bit_rate = min(BITS_PER_CHANNEL, 4 * rate) * decoder.channels
+    return target

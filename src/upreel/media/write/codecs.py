@@ -24,7 +24,7 @@ class Codec:
 CODECS = {
     "h264": Codec(
         "libx264",
-        0.06,
+        0.1,
         {"preset": "ultrafast", "crf": "23"},
         # The four tools after the first are those that every slower preset has, and that ultrafast misses most.
         ("x264-params", "stitchable=1", "cabac=1", "deblock=0,0", "8x8dct=1", "bframes=3"),
@@ -53,6 +53,14 @@ CODECS = {
     "jpeg": Codec("mjpeg", 1.5, {"qmin": "2", "qmax": "2"}),
     "y4m": Codec("rawvideo", 12.0),
 }
+
+# A file's x264 settings, by the least that its models cost in multiply-adds for each output pixel. Each keeps the
+# encoder to a small part of the job. A stream, or a named preset, has the codec's own defaults.
+X264_BY_COST = (
+    (100_000, {"preset": "faster", "crf": "18"}),
+    (12_000, {"preset": "veryfast", "crf": "17"}),
+    (0, {"preset": "ultrafast", "crf": "19", "aq-mode": "1", "aq-strength": "0.5"}),  # which spares dark texture
+)
 VIDEO_CODECS = ("h264", "hevc", "av1", "prores", "dnxhr", "ffv1")
 STILL_CODECS = ("png", "tiff", "dpx", "jpeg")
 CAPTION_CODECS = ("h264", "hevc")
@@ -101,8 +109,10 @@ def default_pixel_format(codec: str, needs: OutputNeeds) -> str:
     if codec in ("prores", "dnxhr"):
         return "yuva444p10le" if alpha and codec == "prores" else "yuv444p10le" if is_full else "yuv422p10le"
     if codec in ("h264", "hevc", "av1"):
-        # An enlarged 4:2:0 picture has room for all of a source's chroma, but a master is expected to keep its kind.
-        keeps_chroma = needs.master and codec != "av1" and source.subsampling[0] == 1 and source.family != "gray"
+        # An enlarged 4:2:0 picture has room for all of a source's chroma, and TVs play nothing else. A master that is
+        # here only for its captions or HDR10 data is still a master.
+        is_master = needs.master and (needs.has_captions or needs.has_static_hdr)
+        keeps_chroma = is_master and codec != "av1" and source.subsampling[0] == 1 and source.family != "gray"
         chroma = ("444" if is_full else "422") if keeps_chroma else "420"
         return f"yuv{chroma}p" + ("" if depth == 8 else "12le" if depth > 10 and codec == "hevc" else "10le")
     if codec == "jpeg":
