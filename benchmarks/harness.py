@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from upreel.cache import cache_folder
+from upreel.pipeline.prefetch import in_background
 
 UPREEL = [sys.executable, "-m", "upreel"]
 Command = Sequence[object]
@@ -59,12 +61,23 @@ def run(command: Command) -> Run:
     """Run a process, discard its output, and return its time and peak memory."""
     started = time.perf_counter()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        peak = in_background(_peak_megabytes, process.pid)
         errors = process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise RuntimeError(f"{command} failed: {errors.decode()[-500:]}")
-    return Run(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Run(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak.result())
+
+
+def _peak_megabytes(pid: int) -> float:
+    """Watches a process until it ends. Its `ru_maxrss` would start from this process's size, which it inherits."""
+    peak = 0.0
+    with suppress(OSError):
+        while found := re.search(r"VmHWM:\s*([0-9]+)", Path(f"/proc/{pid}/status").read_text()):
+            peak = int(found[1]) / 1024
+            time.sleep(0.05)
+    return peak
 
 
 def report_of(command: Command) -> dict:

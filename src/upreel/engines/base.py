@@ -44,6 +44,12 @@ class Engine(ABC):
         """Room for an output, in the form that this engine writes and reads."""
         return np.empty(layer.size, getattr(layer, "dtype", np.int16))
 
+    def new_state(self) -> list[NDArray]:
+        """A recurrent program's state before its first frame."""
+        program = self.program
+        tensors = map(self.new_tensor, program.outputs[len(program.outputs) - program.states :])
+        return [np.zeros(each.shape, each.dtype) for each in tensors]
+
     def new_link(self, layer: Layer) -> Plane:
         """Room for a tensor that only passes between engines of this kind, and so can stay on the device."""
         return self.new_tensor(layer)

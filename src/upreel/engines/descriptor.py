@@ -62,6 +62,6 @@ class EngineDescriptor(ABC):
         for model in float_models if self.runs_layers else ():
             obstacle = model.lowering_obstacle
             if not obstacle and model.needs_whole_frame and not self.runs_whole_frame_layers:
-                obstacle = "a mean of the whole frame"
+                obstacle = "a recurrent state" if model.facts.states else "a mean of the whole frame"
             if obstacle:
                 raise Refused(f"the {self.name} engine cannot run {model.name}, which has {obstacle}")

@@ -51,7 +51,7 @@ def add_nan_probes(graph: onnx.GraphProto) -> None:
     those are probed that follow a division or the like, or weights large enough to overflow, and a last Clip.
     """
     constants = _constants(graph)
-    magnitudes = {graph.input[0].name: 1.0}  # a rough size for each tensor that depends on the picture
+    magnitudes = {each.name: 1.0 for each in graph.input}  # a rough size for each tensor that depends on the picture
     unchecked: set[str] = set()  # tensors that may hold a NaN which no probe has seen
     probed: dict[str, None] = {}
     last_clip = next((node.output[0] for node in reversed(graph.node) if node.op_type == "Clip"), None)

@@ -22,6 +22,8 @@ from upreel.models.quantised import GraphBuilder, IntegerNetwork, are_safe, conv
 FORMAT_VERSION = 2  # stored as the graph's model_version
 REACH = 3  # frames on each side
 WINDOW = 2 * REACH + 1
+CONFIDENCE = {False: -1, True: -3}  # its place among the extra planes, by whether the model is a cleaner
+NO_CONFIDENCE = -48  # its value, from 128, when no neighbour is used
 
 
 def extra_planes(scale: int) -> tuple[int, int]:

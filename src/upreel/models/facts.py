@@ -1,12 +1,14 @@
 """Derives a model's scale, channels, frame window, receptive field and cost from its graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from math import ceil, inf, prod
 
 import onnx
 
 from upreel.errors import Refused
 from upreel.models.layers import Size
+from upreel.models.recurrence import State, connected, possible_states, shapes_of
 from upreel.models.trace import Operation, Shape, Trace, Untraceable, trace
 
 # Sizes to trace at, by size multiple. Each has no other small factor, so the first that works gives the multiple.
@@ -33,6 +35,7 @@ class ModelFacts:
     has_frame_axis: bool  # the input is [N, frames, C, H, W] instead of [N, frames * C, H, W]
     multiply_adds: int  # in convolutions, per source pixel
     live_values: int  # the peak number of tensor elements in memory at once, per source pixel
+    states: tuple[State, ...] = ()  # of a recurrent model
 
     def input_shape(self, size: Size) -> Shape:
         leading = (self.window, self.channels) if self.has_frame_axis else (self.window * self.channels,)
@@ -51,14 +54,23 @@ def derive_facts(model: onnx.ModelProto, name: str) -> ModelFacts:
     *leading, height, width = declared[1:]
     leading_axes = dict.fromkeys(tuple(side or guess for side in leading) for guess in (3, 1))
     attempts = PROBE_SIZES | {0: (height, width)} if height and width else PROBE_SIZES
-    reason = ""
+    reason = unfed = ""
     for multiple, size in attempts.items():
-        for axes in leading_axes:
+        for axes, states in product(leading_axes, possible_states(model, name)):
             try:
-                return _facts_at(trace(model, (1, *axes, *size)), multiple)
+                traced = trace(model, (1, *axes, *size), shapes_of(states, size))
+                facts = _facts_at(traced, multiple)
             except Untraceable as error:
                 reason = str(error)
-    raise Refused(f"{name} is not an upscaling model that Upreel can run ({reason})")
+                continue
+            try:
+                states = connected(states, [each.name for each in model.graph.output], traced)
+            except Untraceable as error:
+                unfed = str(error)
+                continue
+            # What a state remembers spreads further with every frame.
+            return replace(facts, halo=None, states=states) if states else facts
+    raise Refused(f"{name} is not an upscaling model that Upreel can run ({unfed or reason})")
 
 
 def _facts_at(traced: Trace, multiple: int) -> ModelFacts:

@@ -1,7 +1,7 @@
 """Fuses element-wise operations into the convolution before them, so that few tensors are written to memory."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -26,15 +26,15 @@ class Node:
     make: Callable[[tuple[Layer, ...], Size], Layer] | None = None  # for kind "layer", which is never fused
 
 
-def fuse(result: Node) -> Layer:
-    """Turn a graph of nodes into layers, and return the layer that computes `result`.
+def fuse(results: Sequence[Node]) -> list[Layer]:
+    """Turn a graph of nodes into layers, and return the layer that computes each result.
 
     Each node that must be stored in memory becomes a layer, and absorbs the unstored nodes before it. A layer holds at
     most one convolution, and none is computed twice. Of several candidates the deepest is fused, so that the other
     branch of a skip connection can be computed late.
     """
-    nodes = topological_order([result], lambda node: node.inputs)
-    stored = {result, *(node for node in nodes if node.make)}
+    nodes = topological_order(results, lambda node: node.inputs)
+    stored = {*results, *(node for node in nodes if node.make)}
     for node in nodes:
         stored.update(source for source in node.inputs if node.kind in ("conv", "layer") or source.size != node.size)
 
@@ -56,7 +56,7 @@ def fuse(result: Node) -> Layer:
     for node in nodes:
         if node in stored:
             layers[node] = _build_layer(node, next(iter(fused_convs(node)), None), layers)
-    return layers[result]
+    return [layers[result] for result in results]
 
 
 def _build_layer(root: Node, conv: Node | None, layers: dict[Node, Layer]) -> Layer:

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from upreel.models.formula import Formula
 from upreel.models.quantised import IntegerWeights
+from upreel.models.recurrence import State
 
 Size = tuple[int, int]  # height, width
 TAP_BITS = 14  # the taps of one resampled sample sum to 1 << TAP_BITS
@@ -236,6 +237,17 @@ class QuantisedConv(Conv):
 
 
 @_layer
+class Remembered(Layer):
+    """A float feature map that the caller supplies: what a recurrent model's last frame left for this one."""
+
+    count: int
+
+    @property
+    def channels(self) -> int:
+        return self.count
+
+
+@_layer
 class Subsample(Layer):
     """Takes every `step`th pixel of a float feature map from `corner` (row, column) on. Past its edges it gives 0."""
 
@@ -294,6 +306,7 @@ class Graph(Layer):
     halo: int | None
     multiple: int
     overlap: int = 0  # source pixels shared by neighbouring calls, if one call does not cover the planes
+    states: tuple[State, ...] = ()  # its last inputs, each a float tensor with its channels one below the other
 
     def reach(self, index: int, axis: int, start: Any, stop: Any) -> tuple[Any, Any]:
         side = self.inputs[index].size[axis]
@@ -310,13 +323,13 @@ class Graph(Layer):
 
 @_layer
 class Channel(Layer):
-    """One float plane of a `Graph`'s output."""
+    """One float plane of a `Graph`'s output. After the picture's planes come its states."""
 
     index: int
     dtype: type = np.float32
 
 
-FEATURES = Stack | Pointwise | Subsample | Mean | Shuffle
+FEATURES = Remembered | Stack | Pointwise | Subsample | Mean | Shuffle
 
 
 def _from_zero(stop: int, like: Any) -> tuple[Any, Any]:

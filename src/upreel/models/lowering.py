@@ -12,6 +12,7 @@ from upreel.models.convolutions import lower_conv, lower_transposed
 from upreel.models.fusion import Node, fuse
 from upreel.models.layers import Layer
 from upreel.models.quantised import IntegerNetwork, IntegerWeights
+from upreel.models.recurrence import State
 from upreel.models.resampling import TRIANGLE, Grid, gathered, padded, resampled
 from upreel.models.statistics import Grouped, global_mean, group_norm
 from upreel.models.trace import Operation, Shape, Trace
@@ -70,20 +71,29 @@ def lower_integer(network: IntegerNetwork, planes: Sequence[Layer]) -> list[Laye
     ]
 
 
-def lower_float(traced: Trace, planes: Sequence[Layer], model_name: str = "") -> list[Layer]:
-    """Build a float network's fused layers, from planes of levels to planes of levels. May raise `NotLowerable`."""
+def lower_float(
+    traced: Trace, planes: Sequence[Layer], model_name: str = "", states: Sequence[State] = ()
+) -> tuple[list[Layer], list[tuple[Layer, Layer]]]:
+    """Build a float network's fused layers, from planes of levels to planes of levels. May raise `NotLowerable`.
+
+    Also returns the layers that hold each state before and after a frame.
+    """
     lowering = _Lowering(traced)
     source = InputPlanes.of([InputPlane(plane) for plane in planes], traced.shapes[traced.input][:-2])
     values: dict[str, Any] = {**traced.constants, traced.input: source, "": None}
+    remembered = [layers.Remembered((), traced.shapes[each.name][2:], each.channels) for each in states]  # type: ignore[arg-type]
+    values |= {state.name: _as_view(layer) for state, layer in zip(states, remembered)}
     for operation in traced.operations:
         results = lowering.lower(operation, [values[name] for name in operation.inputs])
         values |= zip(operation.outputs, results if isinstance(results, list) else [results])
     result = lowering.cropped(values[traced.output], traced.shapes[traced.output])
     view = result.view.merged()
-    features = fuse(view.nodes[0])
+    following = [lowering.view(values[each.fed_from]).materialised() for each in states]
+    # A state may also be read inside the network, or be an input again, and an output needs a tensor of its own.
+    features, *left = fuse([view.nodes[0], *(elementwise("mul", each, 1).nodes[0] for each in following)])
     rows, columns = result.positions
     outputs = [layers.ShuffleToPlane((features,), view.size, order, model_name) for order in view.order]
-    return [gathered(gathered(plane, 0, rows), 1, columns) for plane in outputs]
+    return [gathered(gathered(plane, 0, rows), 1, columns) for plane in outputs], list(zip(remembered, left))
 
 
 class _Lowering:
@@ -296,4 +306,8 @@ def _stack(planes: tuple[InputPlane, ...], picks: tuple[tuple[int, int, int], ..
     height, width = planes[0].layer.size
     gain, offset = np.array([planes[index][1:] for index, _, _ in picks], np.float32).T
     layer = layers.Stack(tuple(plane.layer for plane in planes), (height // block, width // block), picks, gain, offset)
+    return _as_view(layer)
+
+
+def _as_view(layer: Layer) -> View:
     return View.of(Node("layer", (), layer.size, layer.channels, make=lambda *_: layer))

@@ -15,12 +15,14 @@ from upreel.models.aligned import AlignedNetworks
 from upreel.models.facts import PROBE_SIZES, ModelFacts, derive_facts
 from upreel.models.layers import MIN_GRAPH_SIDE, Layer, Size
 from upreel.models.lowering import lower_float, lower_integer
-from upreel.models.onnx_file import check_one_input_and_output, declare_shape, read_onnx
+from upreel.models.onnx_file import declare_shape, read_onnx
 from upreel.models.quantised import IntegerNetwork, from_onnx, to_onnx
+from upreel.models.recurrence import put_picture_first, shapes_of
 from upreel.models.resampling import padded
 from upreel.models.trace import Untraceable, trace
 from upreel.models.views import NotLowerable
 
+StateLayers = list[tuple[Layer, Layer]]  # each state before and after a frame
 BLEND_OVERLAP = 64  # source pixels that neighbouring parts share, when a frame is run in parts
 
 
@@ -38,7 +40,7 @@ class Model:
         graph, digest = read_onnx(data, name), hashlib.sha256(data).hexdigest()
         if networks := aligned.from_onnx(graph):
             return cls(name, digest, graph, networks.facts, networks)
-        check_one_input_and_output(graph, name)
+        put_picture_first(graph, name)
         return cls(name, digest, graph, derive_facts(graph, name), from_onnx(graph))
 
     @property
@@ -79,14 +81,17 @@ class Model:
             declare_shape(model.graph.output[0], (1, facts.channels, "output_height", "output_width"))
         return model.SerializeToString()
 
-    def apply(self, planes: Sequence[Layer], *, fused: bool, at_most: Size | None = None) -> list[Layer]:
+    def apply(
+        self, planes: Sequence[Layer], *, fused: bool, at_most: Size | None = None, states: StateLayers | None = None
+    ) -> list[Layer]:
         """Build the layers that upscale `planes`, and return the output planes. Both hold levels (see `int8`).
 
         `planes` are the channels of each frame in the window, earliest frame first. They are padded to a size that the
         network accepts, and the result is cropped back. With `fused` off, a float network stays one `Graph` layer,
         which runs on overlapping parts if the planes are larger than `at_most` or than its fixed size.
+        A recurrent model adds its state to `states`.
         """
-        facts, size = self.facts, planes[0].size
+        facts, size, states = self.facts, planes[0].size, [] if states is None else states
         min_side = 1 if fused or self.integer else MIN_GRAPH_SIDE
         sides = map(max, size, facts.fixed_size or (min_side, min_side))
         height, width = (side + -side % facts.multiple for side in sides)
@@ -95,24 +100,44 @@ class Model:
             results = lower_integer(self.integer, planes)
         elif fused:
             try:
-                results = lower_float(trace(self.graph, facts.input_shape((height, width))), planes, self.name)
+                shape = facts.input_shape((height, width))
+                traced = trace(self.graph, shape, shapes_of(facts.states, shape))
+                results, own = lower_float(traced, planes, self.name, facts.states)
+                states += own
             except Untraceable as error:
                 raise Refused(f"{self.name} cannot run at {size[1]}x{size[0]} ({error})") from None
         else:
-            results = self._graph_layers(planes, at_most)
+            results = self._graph_layers(planes, at_most, states)
         scales = [plane.size[0] // height for plane in results]
         crops = [((size[0] - height) * scale, (size[1] - width) * scale) for scale in scales]
         return [padded(plane, (0, 0), crop, "edge") for plane, crop in zip(results, crops)]
 
-    def _graph_layers(self, planes: Sequence[Layer], at_most: Size | None) -> list[Layer]:
+    def _graph_layers(self, planes: Sequence[Layer], at_most: Size | None, states: StateLayers) -> list[Layer]:
         """The whole network as one `Graph` layer, between conversions from and to levels."""
         facts, size = self.facts, planes[0].size
         rows, columns = map(min, facts.fixed_size or at_most or size, size)
         overlap = min(rows, columns) // 2
         if not facts.fixed_size:
             overlap = 0 if (rows, columns) == size else min(overlap, BLEND_OVERLAP)
+        if overlap and facts.states:
+            raise Refused(
+                f"{self.name} is recurrent and cannot run in parts: a frame must fit its size, and the memory"
+            )
+        shapes = shapes_of(facts.states, size).values()
+        given = [layers.Source((), (channels * height, width), np.float32) for _, channels, height, width in shapes]
         floats = tuple(layers.Pack((plane,), size, None) for plane in planes)
         large, shape = (size[0] * facts.scale, size[1] * facts.scale), facts.input_shape((rows, columns))
-        graph = layers.Graph(floats, large, self.graph, shape, facts.channels, facts.halo, facts.multiple, overlap)
+        graph = layers.Graph(
+            (*floats, *given),
+            large,
+            self.graph,
+            shape,
+            facts.channels,
+            facts.halo,
+            facts.multiple,
+            overlap,
+            facts.states,
+        )
+        states += [(each, layers.Channel((graph,), each.size, n)) for n, each in enumerate(given, facts.channels)]
         channels = [layers.Channel((graph,), large, index) for index in range(facts.channels)]
         return [layers.Unpack((channel,), large, None, self.name) for channel in channels]

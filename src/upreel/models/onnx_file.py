@@ -50,12 +50,6 @@ def read_onnx(data: bytes, name: str) -> onnx.ModelProto:
     return model
 
 
-def check_one_input_and_output(model: onnx.ModelProto, name: str) -> None:
-    if len(model.graph.input) != 1 or len(model.graph.output) != 1:
-        counts = f"{len(model.graph.input)} inputs and {len(model.graph.output)} outputs"
-        raise Refused(f"{name} has {counts}; an upscaling model has one of each")
-
-
 def declare_shape(value: onnx.ValueInfoProto, shape: Sequence[int | str]) -> None:
     """Declare a graph's input or output as float32 of this shape. A string names a dynamic axis."""
     value.type.CopyFrom(onnx.helper.make_tensor_type_proto(TensorProto.FLOAT, shape))

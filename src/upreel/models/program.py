@@ -89,6 +89,7 @@ class Program:
     layers: tuple[Layer, ...]  # in execution order, without the inputs
     inputs: tuple[Layer, ...]
     outputs: tuple[Layer, ...]
+    states: int = 0  # so many of the last inputs are what the last outputs were for the frame before
 
     @classmethod
     def between(cls, inputs: Sequence[Layer], outputs: Sequence[Layer]) -> "Program":

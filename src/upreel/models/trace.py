@@ -1,6 +1,7 @@
 """Traces an ONNX graph at one input size: infers shapes and folds constants, leaving the operations on pixels."""
 
 from collections import Counter, deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -43,12 +44,16 @@ class Trace:
     constants: dict[str, NDArray] = field(default_factory=dict)
 
 
-def trace(model: onnx.ModelProto, shape: Shape) -> Trace:
-    """The operations, tensor shapes and constants of `model` for an input of `shape`. May raise `Untraceable`."""
+def trace(model: onnx.ModelProto, shape: Shape, states: Mapping[str, Shape] | None = None) -> Trace:
+    """The operations, tensor shapes and constants of `model` for an input of `shape`. May raise `Untraceable`.
+
+    `states` are the shapes of a recurrent model's further inputs.
+    """
     opset = max((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), default=1)
     traced = Trace(model.graph.input[0].name, model.graph.output[0].name, opset)
     tracer = _Tracer(traced)
-    tracer.declare(traced.input, onnx.TensorProto.FLOAT, shape)
+    for name, own in {traced.input: shape, **(states or {})}.items():
+        tracer.declare(name, onnx.TensorProto.FLOAT, own)
     tracer.enter(model.graph)
     while tracer.pending:
         node = tracer.pending.popleft()

@@ -17,7 +17,7 @@ from upreel.pipeline.filters.constant_rate import ConstantRate
 from upreel.pipeline.filters.deinterlace import Deinterlace
 from upreel.pipeline.filters.grain import Grain
 from upreel.pipeline.filters.motion_cleaner import MotionCleaner
-from upreel.pipeline.filters.network import Cleaner, Network
+from upreel.pipeline.filters.network import WARM_UP, Cleaner, Network, Restarts
 from upreel.pipeline.filters.resample import Blend, Resample
 from upreel.pipeline.program_builder import ProgramBuilder, Programs
 
@@ -36,6 +36,7 @@ def build_chain(
     motion_cleaner: MotionCleaner | None = None,
     primaries: tuple[int, int] | None = None,
     passes: int = 1,
+    restarts: Restarts | None = None,
     locks_colour: bool = True,
     strength: float = 1,
     grain: float = 0,
@@ -49,7 +50,7 @@ def build_chain(
         motion_cleaner,
         ConvertPrimaries(*primaries) if primaries else None,
         Cleaner(cleaner) if cleaner else None,
-        Network(model, passes) if model else None,
+        Network(model, passes, restarts=restarts or Restarts()) if model else None,
         ColourLock() if locks_colour and may_shift_colour else None,
         Blend(float(strength)) if strength < 1 else None,
         Resample(),
@@ -125,6 +126,10 @@ class FilterChain:
         return any(model.needs_whole_frame for model in self.float_models)
 
     @property
+    def is_recurrent(self) -> bool:
+        return any(model.facts.states for model in self.models)
+
+    @property
     def may_add_colour(self) -> bool:
         is_locked = self.find(ColourLock) or self.find(MotionCleaner)
         return bool(is_locked) and any(model.facts.channels == 3 for model in self.models)
@@ -148,7 +153,7 @@ class FilterChain:
     @property
     def reach(self) -> int:
         """How many frames on each side go into one, through all of its sections."""
-        return sum(model.facts.window // 2 for model in self.models)
+        return sum(model.facts.window // 2 for model in self.models) + WARM_UP * self.is_recurrent
 
     @property
     def denoise(self) -> float:
@@ -186,7 +191,7 @@ class FilterChain:
     def read(self, source: Source, start: float = -math.inf) -> Iterator[Picture]:
         """The pictures that its program is given from time `start` on, after enough earlier ones for context."""
         margin = sum(each.neighbours.before for each in self.filters)
-        preroll = sum(each.preroll(self.context) for each in self.filters if isinstance(each, FrameFilter))
+        preroll = sum(each.preroll(self.context) for each in self.filters)
         pictures = source.pictures(int(start) - preroll if math.isfinite(start) else None, margin)
         return self.filter_frames(pictures, source, start)
 

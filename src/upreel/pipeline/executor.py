@@ -37,8 +37,8 @@ class Executor:
         return self.backend.build(program, self.cores)
 
     def assemble(self, program: Program) -> Assembly:
-        engine = self.backend.build(program, self.cores, self.streams)
-        tiles = engine.tiles(self.calls, at_any_cost=not self.is_streaming)
+        engine = self.backend.build(program, self.cores, 1 if program.states else self.streams)
+        tiles = engine.tiles(self.calls, at_any_cost=bool(program.states) or not self.is_streaming)
         return Assembly(
             engine, tiles, self.streams if self.backend.descriptor.has_own_threads else -(-self.calls // len(tiles))
         )

@@ -23,6 +23,7 @@ from upreel.media.scenes import context_for, windows
 from upreel.pipeline.chain import FilterChain
 from upreel.pipeline.executor import Executor
 from upreel.pipeline.filters.grain import Grain
+from upreel.pipeline.recurrence import steps
 from upreel.pipeline.section_runner import Prepared, SectionRunner
 
 
@@ -85,8 +86,12 @@ class FrameUpscaler:
         length, reuse = self._last.section.window, reuse and not self.chain.find(Grain)
         for index, runner in enumerate(self._cleaners):
             context = sum(context_for(later.section.window) for later in (*self._cleaners[index + 1 :], self._last))
+            context = self.chain.context if self.chain.is_recurrent else context
             pictures = _cleaned(runner, _starting_at(windows(pictures, runner.section.window), span[0], context))
         prepared = Prepared(length)
+        if self.chain.is_recurrent:
+            yield from self._in_turn(pictures, span, prepared)
+            return
         last: tuple[Sequence[Picture], Pending] | None = None
         for window in _starting_at(windows(pictures, length), span[0], 0):
             middle = window[len(window) // 2]
@@ -98,7 +103,20 @@ class FrameUpscaler:
                 last = window, self.start(window, prepared)
             yield last[1]
 
-    def start(self, window: Sequence[Picture], prepared: Prepared) -> Pending:
+    def _in_turn(self, pictures: Iterable[Picture], span: tuple[float, float], prepared: Prepared) -> Iterator[Pending]:
+        length = self._last.section.window
+        for window, restarts, is_shown in steps(
+            windows(pictures, max(length, 2)), self.chain.network.restarts, span[0]
+        ):
+            if window[len(window) // 2].time >= span[1]:
+                return
+            pending = self.start(window[-length:], prepared, restarts=restarts)
+            if is_shown:
+                yield pending
+            else:
+                pending.collect()  # or a long warm-up would hold all of its frames at once
+
+    def start(self, window: Sequence[Picture], prepared: Prepared, *, restarts: bool = False) -> Pending:
         """Submit the middle picture of a window to the chain's last section."""
         picture = window[len(window) // 2]
         if not (self.target.has_alpha or self.framing.drops_alpha or picture.is_opaque):
@@ -107,7 +125,7 @@ class FrameUpscaler:
             frame = self._spare.pop() if self._spare else new_frame(self.target)
         frame.make_writable()  # an encoder may still hold a spare frame's memory
         inner, outputs = _inside(self.target, planes_of(frame), self.framing.placement(picture))
-        pending = Pending(picture, frame, self._last.start(window, prepared, inner, outputs))
+        pending = Pending(picture, frame, self._last.start(window, prepared, inner, outputs, restarts=restarts))
         if self.recycles:
             weakref.finalize(pending, self._recycle, frame, pending.work)
         return pending

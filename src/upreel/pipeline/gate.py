@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from upreel.cache import disk_cached
 from upreel.engines.backend import Backend
+from upreel.engines.base import Engine
 from upreel.engines.calibration import Steps, calibrate
 from upreel.engines.devices import hardware
 from upreel.engines.finite import NotFinite
@@ -17,7 +18,7 @@ from upreel.models.program import Program
 from upreel.pipeline.alignment import window_inputs
 from upreel.pipeline.chain import FilterChain
 from upreel.pipeline.filters.motion_cleaner import MotionCleaner
-from upreel.pipeline.filters.network import Cleaner, Network
+from upreel.pipeline.filters.network import WARM_UP, Cleaner, Network
 from upreel.pipeline.tracking import TrackedFrame
 
 MIN_DECIBELS = 55
@@ -84,15 +85,23 @@ class Gate:
             exact = self._exact(backend).build(program)
             engines = [replace(backend, devices=(device,)).build(program) for device in backend.devices]
             for sample in samples:
-                wanted = np.stack(exact(*sample)) / 65535
+                wanted = _picture(exact, sample)
                 try:
-                    results = [np.stack(engine(*sample)) / 65535 for engine in engines]
+                    results = [_picture(engine, sample) for engine in engines]
                 except NotFinite:  # the precision is at fault, since the exact engine has just run the model
                     return 0
                 worst = max(worst, *(np.mean((result - wanted) ** 2) for result in results))
         if not self.chain.float_models:
             return 0 if worst else None
         return _decibels(worst)
+
+
+def _picture(engine: Engine, sample: Sequence[NDArray]) -> NDArray:
+    """RGB in 0..1. A recurrent model is given the sample several times, as its errors can build up."""
+    state = engine.new_state()
+    for _ in range(WARM_UP if state else 1):
+        red, green, blue, *state = engine(*sample, *state)
+    return np.stack([red, green, blue]) / 65535
 
 
 def _decibels(error: float) -> float:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from upreel.media.colour import conversion
 from upreel.media.formats import BT709, Colour, PictureFormat
 from upreel.models import layers
-from upreel.models.aligned import extra_planes
+from upreel.models.aligned import CONFIDENCE, NO_CONFIDENCE, extra_planes
 from upreel.models.int8 import LEVEL_OFFSET
 from upreel.models.layers import MIX_BITS, Layer
 from upreel.models.program import Program
@@ -37,7 +37,7 @@ class Image(NamedTuple):
 
 class Programs(NamedTuple):
     """For a window of frames, `front` runs once on each. `main` takes what `alignment.window_inputs` makes of those
-    results, then the middle frame's stored planes, and then a plane from each of `timed_inputs`.
+    results, then the middle frame's stored planes, a plane from each of `timed_inputs`, and any state.
     """
 
     front: Program | None
@@ -76,6 +76,7 @@ class ProgramBuilder:
         self._front: Program | None = None
         self._window: list[Layer] = []
         self._aligned_scale = 0
+        self.states: list[tuple[Layer, Layer]] = []  # of a recurrent model, before and after a frame
         self._timed: dict[Layer, Callable[[int], NDArray]] = {}
         self.as_original(Image(self._planes[: source.colours], source))
 
@@ -116,12 +117,15 @@ class ProgramBuilder:
         """For an aligned model: the frame's own planes, and the extra ones of its luma and any chroma network."""
         counts = list(zip(planes[:2], extra_planes(scale)))
         if not self.has_neighbours:
-            return list(planes), [[mix([(0, plane)]).layer] * count for plane, count in counts]
+            extra = [[mix([(0, plane)]).layer] * count for plane, count in counts]
+            for group, (plane, _) in zip(extra, counts):
+                group[CONFIDENCE[scale == 1]] = mix([(0, plane)], NO_CONFIDENCE * 256).layer
+            return list(planes), extra
         self._front, self._aligned_scale = Program.between(self._stored, [plane.layer for plane in planes]), scale
         own = [plane._replace(layer=layers.Source((), plane.layer.size, np.int16)) for plane in planes]
-        extra = [[layers.Source((), plane.layer.size, np.uint8) for _ in range(count)] for plane, count in counts]
-        self._window = [*(plane.layer for plane in own), *(each for group in extra for each in group)]
-        return own, [[layers.Unpack((each,), each.size, 8) for each in group] for group in extra]
+        stored = [[layers.Source((), plane.layer.size, np.uint8) for _ in range(count)] for plane, count in counts]
+        self._window = [*(plane.layer for plane in own), *(each for group in stored for each in group)]
+        return own, [[layers.Unpack((each,), each.size, 8) for each in group] for group in stored]
 
     def timed_input(self, size: layers.Size, make: Callable[[int], NDArray]) -> Layer:
         """The levels of a plane of bytes that `make` gives for each frame's time."""
@@ -135,7 +139,9 @@ class ProgramBuilder:
         if self.target.has_alpha:
             planes = [*planes, self.resize(self._alpha(), grids_of(self.target)[-1])]
         outputs = [layers.Pack((layer,), layer.size, self.target.depth) for layer, _ in planes]
-        main = Program.between([*self._window, *self._stored, *self._timed], outputs)
+        before, after = ([state[end] for state in self.states] for end in (0, 1))
+        main = Program.between([*self._window, *self._stored, *self._timed, *before], [*outputs, *after])
+        main = replace(main, states=len(self.states))
         return Programs(self._front, main, self._aligned_scale, list(self._timed.values()))
 
     def _alpha(self) -> Levels:

@@ -21,6 +21,7 @@ from upreel.pipeline.alignment import window_inputs
 from upreel.pipeline.chain import FilterChain
 from upreel.pipeline.executor import Executor
 from upreel.pipeline.program_builder import Programs
+from upreel.pipeline.recurrence import Carried
 from upreel.pipeline.tracking import TrackedFrame
 
 GREY_SPREAD = 6  # 8-bit levels between the extremes of a chroma plane
@@ -38,6 +39,7 @@ class Prepared(deque[tuple[Picture, object, TrackedFrame]]):
 
     def __init__(self, window: int) -> None:
         super().__init__(maxlen=2 * (window + 1))
+        self.carried = Carried()
 
 
 class SectionRunner:
@@ -64,9 +66,15 @@ class SectionRunner:
         return _Engines(programs, self.executor.whole(programs.front) if programs.front else None, main, tiles)
 
     def start(
-        self, window: Sequence[Picture], prepared: Prepared, target: PictureFormat, outputs: Sequence[NDArray]
+        self,
+        window: Sequence[Picture],
+        prepared: Prepared,
+        target: PictureFormat,
+        outputs: Sequence[NDArray],
+        *,
+        restarts: bool = False,
     ) -> list[Future]:
-        """Submit the middle picture of a window, to be made in `outputs`."""
+        """Submit the middle picture of a window, to be made in `outputs`. `restarts` clears a recurrent state."""
         picture = window[len(window) // 2]
         source, planes, field = self._given(picture)
         is_grey = self.section.may_add_colour and _is_grey(source, planes)
@@ -74,16 +82,24 @@ class SectionRunner:
             engines = self._engines(source, target, is_grey, field if self.section.keeps_own_rows else None)
         frames = [self._prepare(each, engines, (source, is_grey), prepared) for each in window if engines.front]
 
+        is_recurrent, carried = bool(engines.programs.main.states), prepared.carried
+        before, after = carried.advance(engines.main.new_state, restarts=restarts) if is_recurrent else ([], [])
+        earlier = carried.work
+
         def gather() -> list[NDArray]:
             extra = [make(picture.time) for make in engines.programs.timed_inputs]
-            return [*window_inputs(engines.programs, frames), *planes, *extra]
+            return [*window_inputs(engines.programs, frames), *planes, *extra, *before]
 
         def run(tile: Tile) -> None:
-            engines.main.submit(gathered.result() if gathered else gather(), outputs, tile).collect()
+            for future in earlier:
+                future.result()
+            engines.main.submit(gathered.result() if gathered else gather(), [*outputs, *after], tile).collect()
 
         # The pool takes work in order, so no tile waits for a task that has not started.
         gathered = self.pool.submit(self._timed, gather) if frames and len(engines.tiles) > 1 else None
-        return [self.pool.submit(self._timed, run, tile) for tile in engines.tiles]
+        work = [self.pool.submit(self._timed, run, tile) for tile in engines.tiles]
+        carried.work = work if is_recurrent else ()
+        return work
 
     def _given(self, picture: Picture) -> tuple[PictureFormat, list[NDArray], int | None]:
         """The format, planes and field that a program gets."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from upreel.errors import Refused
 from upreel.media.read.source import FileSource
+from upreel.pipeline.filters.network import Restarts
 
 USUAL_CHUNK_SECONDS, MIN_CHUNK_SECONDS = 10, 1
 CLUSTER_CHUNKS = 16  # a short video is cut into about so many, so that a cluster can share it
@@ -41,9 +42,14 @@ def usual_chunk_seconds(title_seconds: float, workers: int | None, *, is_cluster
     return USUAL_CHUNK_SECONDS
 
 
-def cut_into_chunks(source: FileSource, start: float, stop: float, seconds: float) -> tuple[Chunk, ...]:
-    keyframes = np.sort(source.timeline.packet_times[source.keyframes])
-    starts = chunk_starts(frames_between(source, start, stop), keyframes, seconds * source.clock)
+def cut_into_chunks(
+    source: FileSource, start: float, stop: float, seconds: float, restarts: Restarts | None = None
+) -> tuple[Chunk, ...]:
+    """With a recurrent model, a chunk is cheapest to start where its state restarts, and otherwise at a keyframe."""
+    times, cheap = frames_between(source, start, stop), np.sort(source.timeline.packet_times[source.keyframes])
+    if restarts:
+        cheap = times[1:][np.diff((times - restarts.origin) // restarts.period) > 0]
+    starts = chunk_starts(times, cheap, seconds * source.clock)
     return tuple(Chunk(number, *span) for number, span in enumerate(pairwise([start, *starts, stop])))
 
 

@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 def candidates_for(plan: Plan, constraints: LayoutConstraints, hardware: Hardware, chunks: int) -> list[Layout]:
     may_split = not plan.chain.needs_whole_frame
+    if plan.chain.is_recurrent:
+        constraints = replace(constraints, stages=1)
     most = chunks if plan.frames else MAX_WORKERS
     if plan.has_one_encoder:
         most = min(plan.frames or MAX_WORKERS, MAX_WORKERS) if hardware.is_cluster else 1

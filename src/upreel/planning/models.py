@@ -24,9 +24,13 @@ class Models:
         self.cleaner = self._load(cleaner) if cleaner else None
         if self.cleaner and self.cleaner.facts.scale != 1:
             raise Refused(f"--clean {self.cleaner.name} must be an x1 model; name this one with --model")
+        if self.cleaner and self.cleaner.facts.states:
+            raise Refused(f"--clean {self.cleaner.name} is recurrent, which only --model can be")
+        if self.model.facts.states and passes > 1:
+            raise Refused(f"{self.model.name} is recurrent, and can make only one pass")
         if self.model.aligned and self.model.facts.scale == 1:
             raise Refused(f"{self.model.name} only cleans: give it to --clean, or use --denoise")
-        if self.model.facts.window > 1 and passes > 1:
+        if self.model.facts.window > 1 and not self.model.aligned and passes > 1:
             raise Refused(f"{self.model.name} reads several frames, and can make only one pass")
 
     @property

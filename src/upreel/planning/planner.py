@@ -26,6 +26,7 @@ from upreel.pipeline.chain import FilterChain, build_chain
 from upreel.pipeline.filters.base import VideoFormat
 from upreel.pipeline.filters.deinterlace import Deinterlace
 from upreel.pipeline.filters.motion_cleaner import MotionCleaner
+from upreel.pipeline.filters.network import PERIOD, Restarts
 from upreel.planning import chunks
 from upreel.planning.analysis import Analysis, analyse
 from upreel.planning.automatic import damage_in
@@ -111,7 +112,10 @@ class Planner:
             notes.append("the source's own tracks give way to those of --audio-from")
         if delivery.mux and (tracks := delivery.mux.source):
             notes += self._accept_track_losses(tracks, delivery.mux.cut)
-        parts, chunk_seconds, frames = self._chunks(source, cut, delivery)
+        if chain.is_recurrent:
+            self._check_recurrent(source, delivery)
+        restarts = chain.network.restarts if chain.is_recurrent else None
+        parts, chunk_seconds, frames = self._chunks(source, cut, delivery, restarts)
         choice = backends.select(chain, (delivery.framing.cropped(source.first)[0], delivery.encoding.format), source)
         if not choice.backend.is_on_gpu:
             work = chain.multiply_adds / delivery.framing.enlargement(source.first) ** 2
@@ -134,6 +138,17 @@ class Planner:
             hardware=self.machines.hardware(choice.backend),
             codec_device=device,
         )
+
+    def _check_recurrent(self, source: Source, delivery: Delivery) -> None:
+        """Each of its frames needs the whole state that the one before left."""
+        obstacles = {
+            "--tiles": self.constraints.tiles not in (None, (1, 1)),
+            "--stages": (self.constraints.stages or 1) > 1,
+            "a stream, which may drop frames": source.is_live,
+            "Y4M on a cluster, whose workers take single frames": self.settings.cluster and delivery.suffix == ".y4m",
+        }
+        for obstacle in filter(obstacles.get, obstacles):
+            raise Refused(f"{self.models.model.name} is recurrent, and cannot be used with {obstacle}")
 
     def _losses_in_range(self, source: Source) -> tuple[Loss, ...]:
         start, length = float(self.settings.start_seconds), float(self.settings.duration_seconds or math.inf)
@@ -243,6 +258,7 @@ class Planner:
             motion_cleaner=self._motion_cleaner(source, deinterlace, analysis),
             primaries=None if own == wanted else (own, wanted),
             passes=settings.passes,
+            restarts=Restarts(source.first.time, round(PERIOD * source.clock / delivery.encoding.rate)),
             locks_colour=not settings.no_color_lock,
             strength=settings.strength,
             grain=settings.grain,
@@ -258,7 +274,7 @@ class Planner:
         return chain
 
     def _chunks(
-        self, source: Source, cut: Cut, delivery: Delivery
+        self, source: Source, cut: Cut, delivery: Delivery, restarts: Restarts | None
     ) -> tuple[tuple[chunks.Chunk, ...], float, int | None]:
         """The chunks, their usual length in seconds, and how many frames they hold."""
         settings, (start, stop) = self.settings, cut.in_ticks(source.clock)
@@ -272,7 +288,7 @@ class Planner:
         usual = chunks.usual_chunk_seconds(float(length), settings.workers, is_cluster=bool(settings.cluster))
         seconds, rate = settings.chunk_seconds or usual, delivery.constant_rate
         frames = rate.frames_before(stop) if rate else max(1, round(length * delivery.encoding.rate))
-        return chunks.cut_into_chunks(source, start, stop, seconds), seconds, frames
+        return chunks.cut_into_chunks(source, start, stop, seconds, restarts), seconds, frames
 
 
 def _log_decisions(plan: Plan) -> None:

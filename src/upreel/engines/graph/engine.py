@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from upreel.engines.base import BlockingEngine, view
 from upreel.engines.finite import add_nan_probes
 from upreel.models.layers import Graph
+from upreel.models.onnx_file import declare_shape
 from upreel.models.program import WHOLE, Area, Program, Region, read_region
+from upreel.models.recurrence import shapes_of
 
-# Returns the picture and then the NaN probes. They are valid until the same thread's next call.
-Network = Callable[[NDArray[np.float32]], Sequence[NDArray[np.float32]]]
+# From the graph's inputs to its outputs and then the NaN probes, which are valid until the same thread's next call.
+Network = Callable[..., Sequence[NDArray[np.float32]]]
 
 
 class GraphEngine(BlockingEngine):
@@ -35,20 +37,31 @@ class GraphEngine(BlockingEngine):
         model = onnx.ModelProto()
         model.CopyFrom(self.graph.model)
         shape: Sequence[int | str] = self.graph.input_shape if is_sized else (*self.graph.input_shape[:-2], "y", "x")
-        model.graph.input[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(1, shape))
-        model.graph.output[0].type.tensor_type.ClearField("shape")
+        for value, own in zip(
+            model.graph.input, [shape, *shapes_of(self.graph.states, self.graph.input_shape).values()]
+        ):
+            declare_shape(value, own)
+        for value in model.graph.output:
+            value.type.tensor_type.ClearField("shape")
         add_nan_probes(model.graph)
         return self.compiled(model.SerializeToString())
 
-    def _infer(self, planes: Sequence[NDArray], region: Region) -> NDArray:
-        size = len(region[0]), len(region[1])
+    def _infer(self, inputs: Sequence[NDArray], region: Region) -> list[NDArray]:
+        """The picture's planes, and then any states."""
+        graph, size = self.graph, (len(region[0]), len(region[1]))
         with self._lock:
-            network = self._network(size == self.graph.input_shape[-2:])
-        batch = np.stack([view(plane, region) for plane in planes]).reshape(*self.graph.input_shape[:-2], *size)
-        result, *probes = network(batch)
-        if np.isnan(probes).any():  # the layer that reads the result reports it, as it does any other NaN
-            result = np.full_like(result, np.nan)
-        return result.reshape(self.graph.planes, size[0] * self.scale, size[1] * self.scale)
+            network = self._network(size == graph.input_shape[-2:])
+        count, names = len(inputs) - len(graph.states), [each.name for each in graph.model.graph.output]
+        batch = np.stack([view(plane, region) for plane in inputs[:count]]).reshape(*graph.input_shape[:-2], *size)
+        results = network(
+            batch, *(each.reshape(state.shape(size)) for each, state in zip(inputs[count:], graph.states))
+        )
+        picture = results[0].reshape(graph.planes, size[0] * self.scale, size[1] * self.scale)
+        if np.isnan(
+            results[len(names) :]
+        ).any():  # the layer that reads the result reports it, as it does any other NaN
+            picture = np.full_like(picture, np.nan)
+        return [*picture, *(results[names.index(state.fed_from)] for state in graph.states)]
 
     def run(self, inputs: Sequence[NDArray], outputs: Sequence[NDArray], tile: Area = WHOLE) -> None:
         given, graph = dict(zip(self.program.inputs, inputs)), self.graph
@@ -56,6 +69,11 @@ class GraphEngine(BlockingEngine):
         if not (needed := self.program.regions(tile, lambda _: 1).get(graph)):
             return
         channels = [(layer.index, output) for layer, output in zip(self.program.outputs, outputs)]  # type: ignore[attr-defined]
+        if graph.states:
+            results = self._infer(planes, WHOLE.ranges(planes[0].shape))
+            for index, output in channels:
+                output[...] = results[index].reshape(output.shape)
+            return
         if not graph.overlap:
             read = read_region(graph, 0, needed)
             result = self._infer(planes, read)

@@ -46,7 +46,8 @@ class OnnxRuntimeEngine(GraphEngine):
             session = _session(model, self._providers())
         if providers[-1][0] not in session.get_providers():  # it would carry on, on the CPU
             raise Refused(f"ONNX Runtime cannot use {self.device}: install onnxruntime-gpu, and remove onnxruntime")
-        return lambda batch: session.run(None, {self.graph.model.graph.input[0].name: batch})
+        names = [each.name for each in self.graph.model.graph.input]
+        return lambda *inputs: session.run(None, dict(zip(names, inputs)))
 
     def _providers(self) -> list[tuple[str, dict]]:
         """With their options, the preferred one first."""

@@ -52,11 +52,11 @@ class OpenVinoEngine(GraphEngine):
         except RuntimeError as error:
             raise Refused(f"OpenVINO cannot run this model: {str(error).strip().splitlines()[-1]}") from None
 
-        def infer(batch: NDArray[np.float32]) -> list[NDArray[np.float32]]:
+        def infer(*inputs: NDArray[np.float32]) -> list[NDArray[np.float32]]:
             if not hasattr(local, "request"):
                 local.request = compiled.create_infer_request()
             with _TENSOR_LOCK:
-                local.request.start_async([batch], share_inputs=True)  # only these are spread over the streams
+                local.request.start_async(list(inputs), share_inputs=True)  # only these are spread over the streams
             local.request.wait()
             with _TENSOR_LOCK:
                 return [tensor.data for tensor in local.request.output_tensors]

@@ -42,6 +42,10 @@ class Filter:
     def neighbours(self) -> Neighbours:
         return Neighbours()
 
+    def preroll(self, frames: int) -> int:
+        """How many ticks earlier decoding must start, beyond its `neighbours`, to give `frames` more of context."""
+        return 0
+
     def output(self, given: VideoFormat, target: PictureFormat) -> VideoFormat:
         """The format and rate that it makes from `given`, in a chain that ends at `target`."""
         return given
@@ -65,10 +69,6 @@ class FrameFilter(Filter, ABC):
     @abstractmethod
     def apply(self, pictures: Iterable[Picture], source: Source, start: float) -> Iterator[Picture]:
         """`start` is in `source.clock` ticks. Earlier pictures are context, and what is made of them is discarded."""
-
-    def preroll(self, frames: int) -> int:
-        """How many ticks earlier decoding must start, beyond its `neighbours`, to give `frames` more of context."""
-        return 0
 
 
 class LayerFilter(Filter, ABC):

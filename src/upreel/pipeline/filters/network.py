@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from upreel.media import scenes
 from upreel.media.formats import RGB, Colour, PictureFormat
@@ -11,6 +12,18 @@ from upreel.models.model import Model
 from upreel.pipeline.filters.base import LayerFilter, Neighbours, VideoFormat
 from upreel.pipeline.program_builder import Image, Levels, ProgramBuilder
 
+PERIOD, WARM_UP = 80, 12  # frames between a recurrent model's fresh starts, and frames that it runs before each
+
+
+class Restarts(NamedTuple):
+    """When a recurrent model's state starts afresh, in ticks of the source's clock."""
+
+    origin: int = 0
+    period: int = PERIOD
+
+    def period_of(self, time: int) -> int:
+        return (time - self.origin) // self.period
+
 
 @dataclass(frozen=True)
 class Network(LayerFilter):
@@ -18,12 +31,19 @@ class Network(LayerFilter):
     model: Model
     passes: int = 1
     at_most: Size | None = None  # the largest part that a whole-frame model is given, where a frame does not fit
+    restarts: Restarts = Restarts()  # noqa: RUF009
 
     @property
     def neighbours(self) -> Neighbours:
         """A window stops at a cut, and finding one takes a few more frames."""
         window = self.model.facts.window
+        if self.model.facts.states:
+            return Neighbours(PERIOD + WARM_UP + window + scenes.MARGIN + 1, (window - 1) // 2)
         return Neighbours(2 * (window + scenes.MARGIN), (window - 1) // 2) if window > 1 else Neighbours()
+
+    def preroll(self, frames: int) -> int:
+        """Where the rate varies, a period may hold more frames than usual."""
+        return self.restarts.period if self.model.facts.states else 0
 
     def output(self, given: VideoFormat, target: PictureFormat) -> VideoFormat:
         picture, scale = given.picture, self.model.facts.scale**self.passes
@@ -32,13 +52,18 @@ class Network(LayerFilter):
     @property
     def key(self) -> dict[str, str]:
         key = {"model": self.model.digest, "passes": str(self.passes), "at_most": str(self.at_most)}
-        return key | ({"cuts": str(scenes.VERSION)} if self.model.facts.window > 1 else {})
+        if self.model.facts.states:
+            key |= {"restarts": f"{self.restarts} {WARM_UP}"}
+        return key | ({"cuts": str(scenes.VERSION)} if self.model.facts.window > 1 or self.model.facts.states else {})
 
     def add_layers(self, image: Image, builder: ProgramBuilder) -> Image:
         if not builder.has_float_models:  # built-in models are trained on the output's own colours
             image = builder.in_working_format(image)
         if self.model.aligned:
-            return apply_aligned(self.model, builder.without_rgb(image), builder)
+            for _ in range(self.passes):
+                image = apply_aligned(self.model, builder.without_rgb(image), builder)
+                builder.has_neighbours = False  # which were not enlarged
+            return image
         window = builder.window_of(self._input(image, builder), self.model.facts.window)
         for _ in range(self.passes):
             image = self._one_pass(image, builder, window)
@@ -61,7 +86,7 @@ class Network(LayerFilter):
         given = self._input(image, builder)
         rows, columns = given.planes[0].grids
         inputs = window or [plane.layer for plane in given.planes]
-        results = self.model.apply(inputs, fused=builder.fused, at_most=self.at_most)
+        results = self.model.apply(inputs, fused=builder.fused, at_most=self.at_most, states=builder.states)
         scales = [layer.size[0] // rows.samples for layer in results]
         planes = [Levels(layer, (rows.enlarged(by), columns.enlarged(by))) for layer, by in zip(results, scales)]
         enlarged = Image(planes, given.format)
