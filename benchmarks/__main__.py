@@ -9,6 +9,7 @@ from benchmarks import (
     encoders,
     family,
     quality,
+    recurrent,
     scaling,
     service,
     speed,
@@ -22,7 +23,8 @@ BENCHMARKS = {
         *(speed.standard, speed.kernel, speed.encoded, speed.outside, scaling.chunks, scaling.limits),
         *(quality.models, quality.ratios, quality.trainer, family.family, family.temporal, family.restore),
         *(
-            family.perceptual,
+            family.animation,
+            recurrent.recurrent,
             encoders.encoders,
             deliverables.deliverables,
             cluster.layouts,

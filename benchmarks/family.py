@@ -30,8 +30,8 @@ COMMUNITY = {
     "Compact": "RealESRGANv2-animevideo-xsx2.onnx",
     "SuperUltraCompact": "2x_AnimeJaNai_HD_V3_SuperUltraCompact.onnx",
 }
-TEACHER = "xinntao_realesrV3_general_x4_fp16_op14.onnx"
-WORN = {"city_720x405.mpg": 3, "friday_480p_bw.mp4": 2, "tears_of_steel_800x332.webm": 2}  # start, in seconds
+GENERAL = "xinntao_realesrV3_general_x4_fp16_op14.onnx"
+CARTOONS = ("steamboat_willie_480p.mp4", "popeye_1936.mkv")
 REFERENCE_PEAK = 532  # GMAC/s of int8 on one core, at which `fast` should reach 60 fps
 
 Frames = Sequence[av.VideoFrame]
@@ -137,56 +137,45 @@ def temporal(_: int) -> None:
 
 
 def restore(_: int) -> None:
-    """`restore` against Lanczos and its training target, which is its teacher at strength 0.65."""
-    teacher = material("data/models", TEACHER)
-    for name, start in WORN.items():
-        frames = _frames(
-            made(
-                f"worn_{name}.y4m",
-                "-ss",
-                start,
-                "-i",
-                material("data/clips", name),
-                "-frames:v",
-                6,
-                "-vf",
-                "crop=trunc(iw/2)*2:trunc(ih/2)*2",
-            )
-        )
-        plain, ours = (np.float32(_enlarged(frames, model, 4)) for model in (None, "restore"))
-        target = np.float32(_enlarged(frames, teacher, 4, strength=0.65))
-        share = 1 - np.square(ours - target).mean() / np.square(plain - target).mean()
-        figure(f"{name[:14]}: squared error from the teacher, below Lanczos's by", 100 * share, "%", least=50)
-        change = {
-            key: abs(np.diff(each, axis=0)).mean()
-            for key, each in {"ours": ours, "plain": plain, "target": target}.items()
-        }
-        figure("  change between frames, against Lanczos's", change["ours"] / change["plain"], "x")
-        figure("  the same for the teacher", change["target"] / change["plain"], "x")
-    ours, theirs = (_fps(frames, model, scale=4) for model in ("restore", teacher))
-    figure("800x332 to x4 in memory", ours, "fps")
-    figure("  against its teacher on Upreel's engine", ours / theirs, "x", least=8)
-    for name in CLIPS:
-        truth = material("data/truth", f"{name}.mkv")
-        wear = "crop=trunc(iw/8)*8:trunc(ih/8)*8:0:0,gblur=sigma=1.5,scale=iw/4:ih/4,noise=alls=5:allf=t"
-        frames = _frames(made(f"worn_{name}.mkv", "-i", truth, "-vf", wear, "-c:v", "mpeg2video", "-q:v", 5))
-        plain, ours = (_marks(_enlarged(frames, model, 4), lumas(truth)) for model in (None, "restore"))
-        figure(f"{name}, worn, x4: VMAF over Lanczos's {plain.vmaf:.1f}", ours.vmaf - plain.vmaf, least=0)
-        figure("  PSNR-Y over Lanczos", ours.psnr - plain.psnr, "dB")
-        figure("  flicker against Lanczos", ours.flicker / plain.flicker, "x", most=1)
-
-
-def perceptual(_: int) -> None:
-    """LPIPS and PSNR-Y at x4, on every eighth frame of the Vid4 clips at CRF 23."""
-    models = {"Lanczos": None, "standard": "standard", "restore": "restore"}
-    for label, model in (models | {"realesr-general": material("data/models", TEACHER)}).items():
+    """At x4 on the Vid4 clips at CRF 23, beside Lanczos and realesr-general. LPIPS is of every fourth frame."""
+    general, found = material("data/models", GENERAL), {}
+    for label, model in {"Lanczos": None, "standard": "standard", "general": general, "restore": "restore"}.items():
         scores = []
         for name in CLIPS:
-            results = _stream(_frames(shrunk(name, 23, 4))[::8], model, 4)
-            for result, truth in zip(results, _frames(material("data/truth", f"{name}.mkv"))[::8]):
+            results, truths = (
+                list(_stream(_frames(shrunk(name, 23, 4)), model, 4)),
+                material("data/truth", f"{name}.mkv"),
+            )
+            distances = []
+            for result, truth in zip(results[::4], _frames(truths)[::4]):
                 ours = planes_of(result)
-                right = [plane[: len(like), : like.shape[1]] for plane, like in zip(planes_of(truth), ours)]
-                scores.append((lpips(ours, right), psnr(ours[0], right[0])))
-        distance, decibels = np.mean(scores, axis=0)
-        figure(f"{label}: LPIPS x 100", 100 * distance)
-        figure("  PSNR-Y", decibels, "dB")
+                distances.append(
+                    lpips(ours, [p[: len(like), : like.shape[1]] for p, like in zip(planes_of(truth), ours)])
+                )
+            marks = _marks([planes_of(each)[0] for each in results], lumas(truths))
+            scores.append((100 * np.mean(distances), marks.psnr, marks.flicker))
+        found[label] = distance, decibels, flicker = np.mean(scores, axis=0)
+        is_ours = label == "restore"
+        figure(f"{label}: LPIPS x 100", distance, most=found["general"][0] if is_ours else None)
+        figure("  PSNR-Y", decibels, "dB", least=found["Lanczos"][1] if is_ours else None)
+        figure("  flicker", flicker, "levels", most=found["Lanczos"][2] if is_ours else None)
+    _speed_beside("restore", general, 6)
+
+
+def animation(_: int) -> None:
+    """Against its teacher, realesr-animevideov3, on two old cartoons."""
+    teacher = material("data/models/realesr-animevideov3.pth")
+    for name in CARTOONS:
+        arguments = "-ss", 12, "-i", material("data/old", name), "-frames:v", 3, "-vf", "scale=-2:480,format=yuv420p"
+        frames = _frames(made(f"drawn_{name}.y4m", *arguments))
+        plain, ours, target = (np.float32(_enlarged(frames, model, 4)) for model in (None, "animation", teacher))
+        share = 1 - np.square(ours - target).mean() / np.square(plain - target).mean()
+        figure(f"{name[:14]}: squared error from the teacher, below Lanczos's by", 100 * share, "%")
+    _speed_beside("animation", teacher, 5)
+
+
+def _speed_beside(name: str, other: Path, least: float) -> None:
+    frames = _frames(live_action(480, 24))
+    ours, theirs = (_fps(frames, model, scale=4) for model in (name, other))
+    figure("480p at x4 in memory", ours, "fps")
+    figure(f"  against {other.stem} on Upreel's engine", ours / theirs, "x", least=least)

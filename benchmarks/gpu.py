@@ -154,7 +154,7 @@ def main() -> None:
         "fps",
         least=240 if HAS_TARGETS else None,
     )
-    for name, size, scale in [] if IS_REHEARSAL else [("quality", HD, 2), ("restore", (720, 576), 4)]:
+    for name, size, scale in [] if IS_REHEARSAL else [("quality", HD, 2), ("animation", (720, 576), 4)]:
         built_in = Model.from_bytes(built_in_path(name).read_bytes(), name)
         figure(f"{name}, {size[0]}x{size[1]} at x{scale}", speed(built_in, backend, size, scale), "fps")
     model = loaded(compact(WIDTH, depth=DEPTH))

@@ -17,6 +17,8 @@ USER 1000
 # Without this file and these variables, Ray asks cloud metadata addresses and sends a usage report.
 RUN echo '{}' > /home/upreel/ray_bootstrap_config.yaml
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=file:///dev/null NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
+# GKE mounts the driver here, and does not register it with the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 
 WORKDIR /media
 EXPOSE 8642

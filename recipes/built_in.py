@@ -13,7 +13,8 @@ PAIR_SETS = {
     "moving_x3": Recipe(aligned=True, scale=3, pairs=3000),
     "moving_x4": Recipe(aligned=True, scale=4, pairs=3000),
     "damaged": Recipe(aligned=True, scale=1, pairs=8000),
-    "worn": Recipe(scale=4, chroma=True, worn=True, pairs=3400),
+    "worn": Recipe(aligned=True, scale=4, worn=True, pairs=4000),
+    "worn_x2": Recipe(aligned=True, worn=True, pairs=4000),
 }
 
 
@@ -27,9 +28,10 @@ MODELS = {
     "standard_x4": _on("x4", steps=50_000, rate=3e-3, init="standard_x4"),
     "fast": _on("x2", width=12, depth=2, steps=60_000, rate=6e-3),
     "quality": _on("x2", width=32, depth=10, steps=100_000, rate=2e-3),
-    "temporal": _on("moving", width=24, depth=5, steps=100_000, rate=2e-3, init="temporal"),
+    "temporal": _on("moving", width=32, depth=5, steps=100_000, rate=2e-3, init="temporal"),
     "temporal_x3": _on("moving_x3", width=24, depth=5, steps=50_000, rate=2e-3, init="temporal_x3"),
     "temporal_x4": _on("moving_x4", width=24, depth=5, steps=50_000, rate=2e-3, init="temporal_x4"),
     "cleaner": _on("damaged", width=24, depth=4, steps=100_000, rate=2e-3, init="cleaner"),
-    "restore": _on("worn", width=32, depth=8, steps=40_000, rate=1.5e-3, batch=16, perceptual=0.3, init="restore"),
+    "restore": _on("worn", width=32, depth=8, steps=40_000, rate=1e-3, batch=16, perceptual=2.0, init="restore"),
+    "restore_x2": _on("worn_x2", width=32, depth=8, steps=40_000, rate=1e-3, perceptual=1.0, init="restore_x2"),
 }

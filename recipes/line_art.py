@@ -1,5 +1,9 @@
-"""Draws training pictures in the manner of cel animation: inked and filled shapes over a painted ground."""
+"""Draws training pictures in the manner of cel animation: inked and filled shapes over a painted ground.
 
+Run it as `python -m recipes.line_art FOLDER`.
+"""
+
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +13,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont
 
 SIDE, OVERSAMPLING = 640, 3
 CANVAS = SIDE * OVERSAMPLING
-GREY_SHARE = 0.2
+COUNT, GREY_SHARE = 220, 0.2
 LETTERS = list("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789     ")
 
 
@@ -67,3 +71,7 @@ def _stroke(pen: ImageDraw.ImageDraw, points: NDArray, ink: tuple[int, ...], wei
     for start, stop, width in zip(points, points[1:], widths):
         pen.line([*start, *stop], ink, max(round(width), 1))
         pen.circle(tuple(stop), max(width / 2 - 0.5, 0), ink)
+
+
+if __name__ == "__main__":
+    write_drawings(Path(sys.argv[1]), COUNT)

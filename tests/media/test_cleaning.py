@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import upreel
+from recipes.line_art import drawing
 from tests import clips
 from tests.footage import noisy, panning, read, written
 from tests.networks import decibels, frame_picker, saved
@@ -180,6 +181,27 @@ def test_inspect_says_what_was_measured_and_chosen():
     assert grainy["analysis"]["chroma_noise"] == pytest.approx(8, rel=0.25)
     assert (clean["plan"]["model"], soft["plan"]["model"]) == ("temporal", "standard")
     assert blocky["analysis"]["blocking"] > 0.15 > clean["analysis"]["blocking"]
+
+
+def test_auto_gives_a_cartoon_to_the_animation_model():
+    picture = np.array(drawing(np.random.default_rng(5)).convert("L"))
+    source = clips.from_lumas([picture[n : n + 320, n : n + 400] for n in range(8)], "in.mp4", 24, clips.H264)
+    assert upreel.inspect(source, scale=2)["plan"]["model"] == "animation"
+
+
+@pytest.mark.parametrize(("name", "scale"), [("restore", 2), ("restore", 4), ("animation", 4)])
+def test_a_restoring_model_brings_compressed_video_nearer_to_the_truth(name, scale):
+    wanted = panning(8, (64, 96), scale=scale)
+    source = written(wanted, "in.mkv", f"-vf scale=iw/{scale}:ih/{scale} -c:v libx264 -crf 30")
+    ours, plain = (score(made(source, model=name, scale=scale, strength=each), wanted) for each in (1, 0))
+    assert ours > plain - (1.5 if name == "animation" else 0)  # which sharpens beyond what is there
+    assert ours != plain
+
+
+def test_an_aligned_model_makes_a_second_pass_without_neighbours():
+    source = written(truth(4), "in.mkv", "-vf scale=iw/4:ih/4 -c:v ffv1")
+    twice, plain = (made(source, model="temporal", scale=4, **each) for each in ({"passes": 2}, {"strength": 0}))
+    assert score(twice, truth(4)) > score(plain, truth(4)) + 1
 
 
 @pytest.mark.parametrize("value", ["2", -0.1, "lots", "nan", True, ""])

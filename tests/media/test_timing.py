@@ -93,6 +93,14 @@ def test_a_last_frame_after_evenly_held_ones_keeps_its_own_length():
     assert float(clips.probe("out.mkv")["format"]["duration"]) == pytest.approx(2, abs=0.05)
 
 
+@pytest.mark.parametrize("output", ["out.mp4", "out.mkv"])
+def test_a_last_frame_that_is_held_keeps_its_length(output):
+    clips.ffmpeg(f"{clips.pattern(1, 30)} {clips.H264} -bf 0", "screen.mp4")
+    source = clips.ffmpeg("""-i screen.mp4 -c copy -bsf:v "setts=duration='if(eq(N,29),20/TB,DURATION)'" """, "in.mp4")
+    assert upreel.upscale(source, output, scale=2).frames == 30
+    assert float(clips.probe(output)["format"]["duration"]) == pytest.approx(21, abs=0.05)
+
+
 def test_y4m_repeats_frames_to_keep_a_varying_rate_in_time():
     report = upreel.upscale(ffmpeg(SOURCES["variable.mkv"], "in.mkv"), "out.y4m", scale=2)
     assert (report.frames, len(clips.frames("out.y4m")), clips.video("out.y4m")["r_frame_rate"]) == (58, 58, "30/1")

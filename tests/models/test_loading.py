@@ -268,7 +268,7 @@ def test_a_model_is_fetched_from_a_hub(server, tmp_path):
     assert b"scale: 3" in cli("inspect", "hf:owner/repo/sub/net.onnx", env=hub).stdout
 
 
-ALIGNED = ("cleaner", "temporal", "temporal_x3", "temporal_x4")
+ALIGNED = ("cleaner", "restore", "restore_x2", "temporal", "temporal_x3", "temporal_x4")
 
 
 @pytest.mark.parametrize("name", ALIGNED)

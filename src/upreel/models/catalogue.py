@@ -18,14 +18,20 @@ BUILT_IN = {
     "fast": "x2 luma, int8: most of standard's gain for a quarter of the computation",
     "quality": "x2 luma, int8: the most faithful on single frames, at over seven times standard's computation",
     "temporal": "x2 luma and chroma, int8: the most faithful on video; it reads seven frames after motion compensation",
-    "restore": "x4 luma and chroma, int8: cleans and sharpens degraded SD",
+    "restore": "x4 luma and chroma, int8: cleans and sharpens worn or compressed video, from seven frames",
+    "animation": "x4 luma and chroma, int8: cleans and sharpens drawn material",
     "standard_x3": "x3 luma, int8: standard uses these weights at ratios of 2.9 and above",
     "standard_x4": "x4 luma, int8: standard uses these weights at ratios of 3.9 and above",
     "temporal_x3": "x3 luma and chroma, int8: temporal uses these weights at ratios of 2.9 and above",
     "temporal_x4": "x4 luma and chroma, int8: temporal uses these weights at ratios of 3.9 and above",
+    "restore_x2": "x2 luma and chroma, int8: restore uses these weights at ratios below 2.5",
     "cleaner": "x1 luma and chroma, int8: deinterlaces and denoises from seven frames; --denoise uses it",
 }
-VARIANTS = {name: {3.9: f"{name}_x4", 2.9: f"{name}_x3"} for name in ("standard", "temporal")}  # by minimum ratio
+VARIANTS = {  # by minimum ratio, largest first
+    "standard": {3.9: "standard_x4", 2.9: "standard_x3"},
+    "temporal": {3.9: "temporal_x4", 2.9: "temporal_x3"},
+    "restore": {2.5: "restore", 0: "restore_x2"},
+}
 BUILT_IN_LICENCE = "CC-BY-SA-4.0"
 TIMEOUT_SECONDS = 30
 

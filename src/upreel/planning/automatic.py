@@ -4,7 +4,7 @@ from upreel.media.formats import PictureFormat, is_hd, is_uhd
 from upreel.planning.analysis import Analysis
 
 NOISY = 1.5  # 8-bit steps; less is hard to see, and is about what a codec's rounding leaves
-BLOCKY = 0.15
+BLOCKY, DRAWN = 0.15, 0.45
 SOFT = 0.75  # below this sharpness there is no aliasing, from which `temporal` gets its detail
 
 
@@ -23,6 +23,8 @@ def damage_in(found: Analysis | None, source: PictureFormat) -> str | None:
 
 def model_for(found: Analysis | None, source: PictureFormat, target: PictureFormat) -> tuple[str, str]:
     """A built-in model's name, and the reason for it."""
+    if found and found.outlines >= DRAWN and (is_sd(source) or found.sharpness < SOFT):
+        return "animation", "the picture is drawn"
     if not is_sd(source):
         return "standard", "the source is HD"
     if is_uhd(target.width, target.height):

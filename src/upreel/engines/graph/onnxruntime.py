@@ -1,5 +1,6 @@
 """Runs any graph through ONNX Runtime: on a GPU with TensorRT if that is installed and otherwise CUDA, or on a CPU."""
 
+import hashlib
 import os
 import shutil
 from functools import cache
@@ -35,7 +36,7 @@ class OnnxRuntimeEngine(GraphEngine):
             from onnxruntime.transformers.float16 import convert_float_to_float16
 
             model = convert_float_to_float16(onnx.load_model_from_string(model), keep_io_types=True).SerializeToString()
-        providers = self._providers()
+        providers = self._providers(model)
         try:
             session = _session(model, providers)
         except Refused:
@@ -43,13 +44,13 @@ class OnnxRuntimeEngine(GraphEngine):
                 raise
             # TensorRT fails on a damaged entry in its cache, where it could have built the engine again.
             shutil.rmtree(providers[0][1]["trt_engine_cache_path"], ignore_errors=True)
-            session = _session(model, self._providers())
+            session = _session(model, self._providers(model))
         if providers[-1][0] not in session.get_providers():  # it would carry on, on the CPU
             raise Refused(f"ONNX Runtime cannot use {self.device}: install onnxruntime-gpu, and remove onnxruntime")
         names = [each.name for each in self.graph.model.graph.input]
         return lambda *inputs: session.run(None, dict(zip(names, inputs)))
 
-    def _providers(self) -> list[tuple[str, dict]]:
+    def _providers(self, model: bytes) -> list[tuple[str, dict]]:
         """With their options, the preferred one first."""
         if self.device == "cpu":
             return [(CPU, {})]
@@ -58,7 +59,9 @@ class OnnxRuntimeEngine(GraphEngine):
         providers: list[tuple[str, dict]] = [(CUDA, place | {"use_tf32": 0})]
         if self.precision == "fp16" and TENSORRT in runtime().get_available_providers() and find_spec("tensorrt"):
             import_extra("tensorrt", "cuda", "TensorRT")
-            engines = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(cache_folder("tensorrt"))}
+            # TensorRT's own key ignores sizes and weights, so each model at each size gets a folder.
+            folder = cache_folder("tensorrt") / hashlib.sha256(model).hexdigest()[:32]
+            engines = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)}
             providers.insert(0, (TENSORRT, place | engines | {"trt_fp16_enable": True}))
         return providers
 

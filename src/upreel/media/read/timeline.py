@@ -12,6 +12,7 @@ from upreel.media.read.scan import MISSING, Scan
 
 NTSC_FIELD = Fraction(1001, 60000)
 INVENTED_RATE = 25
+LONGEST_LAST_FRAME = 2.5  # frames; where packets are fields or carry pulldown, a stated length is a little off
 MAX_LEADING = 64  # packets
 LONGEST_SECONDS = 366 * 86400
 USUAL_RATES = (
@@ -51,7 +52,7 @@ def timeline_of(scanned: Scan, base: Fraction, claimed_rates: Iterable[Fraction 
         raise Refused("the source's timestamps are damaged: they span more than a year")
     tolerance = min(float(base), 0.001) * 1.01 + 1e-4
     rate = _steady_rate(seconds, claims, tolerance)
-    if rate and _holds_frames(rate, claims, last_duration):
+    if rate and len(seconds) > 1 and _last_frame_differs(rate, claims, last_duration):
         rate = None
     is_steady = rate is not None
     if rate:
@@ -125,8 +126,13 @@ def _steady_rate(seconds: NDArray, claims: list[Fraction], tolerance: float) -> 
     return None
 
 
-def _holds_frames(rate: Fraction, claims: list[Fraction], last_duration: float) -> bool:
-    """Whether frames only look steady, because repeats were left out at even steps. The last may then be short."""
+def _last_frame_differs(rate: Fraction, claims: list[Fraction], last_duration: float) -> bool:
+    """Whether evenly spaced frames end with one of another length.
+
+    It is held, as in a screen recording, or it is short, because the others were held for equal times.
+    """
+    if last_duration * rate > LONGEST_LAST_FRAME:
+        return True
     is_own_rate = rate not in (*claims, *USUAL_RATES)
     return is_own_rate and any(claim >= 2 * rate and abs(last_duration * claim - 1) < 0.1 for claim in claims)
 
