@@ -42,6 +42,7 @@ def test_each_strength_gets_a_panel():
         ({"at": 5}, "past the end"),
         ({"at": "noon"}, "--at"),
         ({"region": "0:0:200:20"}, "outside the picture"),
+        ({"region": "0:0:30:20", "crop": "40:30:0:0"}, "after cropping"),
         ({"region": "10,10"}, "LEFT:TOP:WIDTH:HEIGHT"),
         ({"strengths": [2]}, "--strength"),
     ],

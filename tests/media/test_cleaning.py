@@ -4,6 +4,7 @@ import json
 from functools import cache
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
@@ -13,6 +14,7 @@ from tests import clips
 from tests.footage import noisy, panning, read, written
 from tests.networks import decibels, frame_picker, saved
 from upreel.errors import Refused
+from upreel.media.frames import planes_of
 
 SIZE = 96, 128
 LOSSLESS = "-c:v libx264 -qp 0 -g 6"  # which, unlike FFV1, is no master
@@ -98,12 +100,25 @@ def test_heavy_noise_is_not_taken_for_cuts_even_between_repeated_frames():
     assert shown == [0, *(np.arange(15) // 2)]
 
 
-@pytest.mark.parametrize(("speed", "least"), [((0.4, 0.9), 0.8), ((31.3, -47.6), -0.7)], ids=["slow", "too fast"])
-def test_temporal_against_standard(speed, least):
-    wanted = truth(2, speed=speed)
-    source = written(wanted, "in.mkv", "-vf scale=iw/2:ih/2:flags=bicubic+accurate_rnd -c:v ffv1")
-    temporal, standard = (score(made(source, model=name, scale=2), wanted) for name in ("temporal", "standard"))
-    assert temporal > standard + least
+def halved(wanted):
+    return written(wanted, "in.mkv", "-vf scale=iw/2:ih/2:flags=bicubic+accurate_rnd -c:v ffv1")
+
+
+def test_temporal_draws_detail_from_motion():
+    temporal, standard = (
+        score(made(halved(truth(2)), model=name, scale=2), truth(2)) for name in ("temporal", "standard")
+    )
+    assert temporal > standard + 0.8
+
+
+def test_motion_that_is_too_fast_to_follow_does_little_harm():
+    wanted, upscaler = truth(2, speed=(31.3, -47.6)), upreel.Upscaler("temporal")
+    with av.open(halved(wanted)) as container:
+        frames = list(container.decode(video=0))
+    alone, together = (
+        [np.array([planes_of(frame)[0] for frame in each])] for each in (map(upscaler, frames), upscaler.stream(frames))
+    )
+    assert score(together, wanted) > score(alone, wanted) - 0.5
 
 
 @pytest.mark.parametrize(

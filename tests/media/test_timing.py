@@ -99,6 +99,9 @@ def test_a_last_frame_that_is_held_keeps_its_length(output):
     source = clips.ffmpeg("""-i screen.mp4 -c copy -bsf:v "setts=duration='if(eq(N,29),20/TB,DURATION)'" """, "in.mp4")
     assert upreel.upscale(source, output, scale=2).frames == 30
     assert float(clips.probe(output)["format"]["duration"]) == pytest.approx(21, abs=0.05)
+    upreel.upscale(source, output, scale=2, duration=3, overwrite=True)
+    assert float(clips.probe(output)["format"]["duration"]) == pytest.approx(3, abs=0.05)
+    assert any("not held" in note for note in upreel.upscale(source, "out.ts", scale=2).notes)
 
 
 def test_y4m_repeats_frames_to_keep_a_varying_rate_in_time():

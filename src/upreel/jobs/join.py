@@ -19,6 +19,7 @@ from upreel.jobs.destination import Destination
 from upreel.jobs.journal import Journal, Record
 from upreel.media.read.location import numbered
 from upreel.media.read.source import FileSource, Source
+from upreel.media.read.timeline import LONGEST_LAST_FRAME
 from upreel.media.write.muxing import Mux, Timed
 from upreel.media.write.provenance import Provenance, add_provenance
 from upreel.planning.plan import Plan
@@ -97,14 +98,25 @@ def _join(plan: Plan, mux: Mux, journal: Journal, numbers: Iterable[int], path: 
     parameter_sets, delay = head[0].parameter_sets, max(_delay_of(head[0]), least_delay)
     origin, parts = min(round(mux.start * mux.clock), head[0].times[0]), list[NDArray]()
 
+    notes = list[str]()
+
+    def last_duration(record: Record) -> int:
+        """A frame that is held ends where --duration does."""
+        usual = float(mux.clock / plan.rate)
+        if record.last_duration <= LONGEST_LAST_FRAME * usual:
+            return record.last_duration
+        duration = int(min(record.last_duration, max(plan.chunks[-1].stop - record.times[-1], usual)))
+        if not mux.container.holds_durations:
+            notes.append(f"the last frame is not held for its {duration / mux.clock:.2f} s: use --frame-rate, or MP4")
+        return duration
+
     def packets() -> Iterator[Timed]:
         earlier = None
         for record, following in chain([head], pairs):
             assert record
             times = np.array(record.times, np.int64) - origin
-            durations = np.diff(
-                times, append=following.times[0] - origin if following else times[-1] + record.last_duration
-            )
+            end = following.times[0] if following else record.times[-1] + last_duration(record)
+            durations = np.diff(times, append=end - origin)
             if record.parameter_sets != parameter_sets or (durations <= 0).any():
                 raise UpreelError("the saved chunks do not fit together")
             if _delay_of(record) > delay:
@@ -118,7 +130,7 @@ def _join(plan: Plan, mux: Mux, journal: Journal, numbers: Iterable[int], path: 
                 dts = int(decode_times[place])
                 yield Timed(data, is_keyframe, int(times[frame]), dts, int(durations[frame]))
 
-    return mux.write(path, packets(), lambda: np.concatenate(parts), bytes.fromhex(parameter_sets))
+    return mux.write(path, packets(), lambda: np.concatenate(parts), bytes.fromhex(parameter_sets)) + notes
 
 
 def join_stills(

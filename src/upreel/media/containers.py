@@ -26,6 +26,7 @@ class Container:
     needs_continuous_audio: bool = False  # from the first frame to the last
     needs_gapless_pcm: bool = False  # it keeps no times for samples
     allows_equal_times: bool = False
+    holds_durations: bool = True  # if not, the last frame lasts as long as a usual one
 
     # The video track and the muxer
     has_global_header: bool = True  # if not, parameter sets are repeated in the stream
@@ -88,6 +89,7 @@ MPEG_TS = Container(
     padding="null packet",
     track_codecs=(*_TS_AUDIO, *_TS_SUBTITLES),  # its muxer takes any codec, and writes what nothing reads
     has_global_header=False,
+    holds_durations=False,
 )
 
 # By a file's suffix. Stills and Y4M hold pictures alone, and have no entry.

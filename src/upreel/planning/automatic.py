@@ -4,6 +4,7 @@ from upreel.media.formats import PictureFormat, is_hd, is_uhd
 from upreel.planning.analysis import Analysis
 
 NOISY = 1.5  # 8-bit steps; less is hard to see, and is about what a codec's rounding leaves
+TAPE_NOISE = 3
 BLOCKY, DRAWN = 0.15, 0.45
 SOFT = 0.75  # below this sharpness there is no aliasing, from which `temporal` gets its detail
 
@@ -21,7 +22,9 @@ def damage_in(found: Analysis | None, source: PictureFormat) -> str | None:
     return None
 
 
-def model_for(found: Analysis | None, source: PictureFormat, target: PictureFormat) -> tuple[str, str]:
+def model_for(
+    found: Analysis | None, source: PictureFormat, target: PictureFormat, *, is_interlaced: bool
+) -> tuple[str, str]:
     """A built-in model's name, and the reason for it."""
     if found and found.outlines >= DRAWN and (is_sd(source) or found.sharpness < SOFT):
         return "animation", "the picture is drawn"
@@ -33,4 +36,6 @@ def model_for(found: Analysis | None, source: PictureFormat, target: PictureForm
         return "standard", "the picture is still, flat or tiny"
     if found.sharpness < SOFT:
         return "standard", "the picture is too soft for its neighbours to add detail"
+    if is_interlaced and found.noise >= TAPE_NOISE:
+        return "standard", "the cleaner leaves a noisy tape's neighbours little to add"
     return "temporal", "the picture is sharp SD"

@@ -28,7 +28,11 @@ def frames_between(source: FileSource, start: float, stop: float) -> NDArray:
     times = source.timeline.times[:-1]
     if not len(kept := times[(times >= start) & (times < stop)]):
         length = source.timeline.times[-1] / source.clock - source.origin
-        raise Refused(f"--start and --duration select no frame of {source.name}, which lasts {length:.2f} s")
+        last = times[-1] / source.clock - source.origin
+        raise Refused(
+            f"--start and --duration select no frame of {source.name}, which lasts {length:.2f} s"
+            f" and whose last frame starts at {last:.2f} s"
+        )
     return kept
 
 

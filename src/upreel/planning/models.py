@@ -52,13 +52,19 @@ class Models:
         return self.cleaner if self.cleaner and self.has_own_motion_cleaner else self._load("cleaner")
 
     def upscaler_for(
-        self, source: PictureFormat, target: PictureFormat, enlargement: float, found: Analysis | None
+        self,
+        source: PictureFormat,
+        target: PictureFormat,
+        enlargement: float,
+        found: Analysis | None,
+        *,
+        is_interlaced: bool,
     ) -> Model:
         model = self.model
         if self.passes > 1:
             return model
         if self.name == "auto":
-            name, reason = model_for(found, source, target)
+            name, reason = model_for(found, source, target, is_interlaced=is_interlaced)
             log.info("model: %s, because %s", name, reason)
             model = self._load(name)
         if variant := variant_for(model.name, enlargement):

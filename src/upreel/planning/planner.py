@@ -74,7 +74,7 @@ class Planner:
 
     def plan(self, source: Source, kind: OutputKind = ANY_FILE) -> Plan:
         plan = self._draft(source, kind, self.backends)
-        if not fits_whole_frames(plan, self.constraints):
+        if not (plan.chain.is_recurrent or fits_whole_frames(plan, self.constraints)):  # which cannot run in parts
             plan = self._draft(source, kind, self.backends.for_large_frames)
         plan = with_layout(plan, source, self.constraints, self.machines)
         _log_decisions(plan)
@@ -250,8 +250,9 @@ class Planner:
         settings, given, target = self.settings, source.first.shown_format, delivery.encoding.format
         own = primaries_of(given)
         wanted = COLORSPACES[settings.colorspace].primaries if settings.colorspace else own
+        ratio, is_interlaced = delivery.framing.enlargement(source.first), deinterlace.dominant == "video"
         chain = build_chain(
-            self.models.upscaler_for(given, target, delivery.framing.enlargement(source.first), analysis),
+            self.models.upscaler_for(given, target, ratio, analysis, is_interlaced=is_interlaced),
             None if self.models.has_own_motion_cleaner else self.models.cleaner,
             deinterlace=deinterlace,
             constant_rate=delivery.constant_rate,

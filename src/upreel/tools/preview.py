@@ -113,6 +113,9 @@ def write_preview(
         strengths = strengths or [settings.strength]
         versions = product(models or [settings.model], strengths)
         plans = [Planner(replace(settings, model=model, strength=each)).plan(source) for model, each in versions]
+        kept = plans[0].delivery.framing.kept(source.first)
+        if any(own[0] not in span or own[-1] not in span for own, span in zip(view.region or (), kept)):
+            raise Refused("--region reaches outside the picture that is left after cropping")
         draw_crops(source, plans, picture, view=view)
         for clip in files[1:]:
             write_clip(source, plans, clip, seconds, view)
@@ -195,7 +198,14 @@ def _cropped(picture: Picture, rows: range, columns: range, time: int) -> Pictur
 def _labelled(frame: av.VideoFrame, box: tuple[int, int, int, int], name: str) -> NDArray:
     image = Image.fromarray(np.dstack(planes_of(frame))).crop(box)
     draw = ImageDraw.Draw(image)
-    draw.text((10, 8), name, "white", ImageFont.load_default(20), stroke_width=2, stroke_fill="black")
+    draw.text(
+        (10, 8),
+        name,
+        "white",
+        ImageFont.load_default(min(max(image.width // 16, 8), 20)),
+        stroke_width=2,
+        stroke_fill="black",
+    )
     draw.rectangle((0, 0, image.width, image.height), outline="black")
     return np.asarray(image)
 

@@ -46,7 +46,9 @@ def map_tracks(source: TrackSource, output: Container | None, audio_codec: str |
                     methods[stream.index] = method
                     is_usual &= _is_common(codec_name(stream) if method == "copy" else method, output)
                 else:
-                    unheld.append(f"{describe(stream)} under --audio-codec {audio_codec}")
+                    unheld.append(
+                        describe(stream) + (_rate_cause(stream, output) or f" under --audio-codec {audio_codec}")
+                    )
             elif output and (method := method_for(stream, output)):
                 methods[stream.index] = method
                 is_usual &= method in ("copy", "attach") and _is_common(codec_name(stream), output)
@@ -55,9 +57,7 @@ def map_tracks(source: TrackSource, output: Container | None, audio_codec: str |
                         f"{describe(stream)} is stored as {method}, as this container cannot hold it unchanged"
                     )
             elif any(method_for(stream, other) for other in (MATROSKA, MOV, MPEG_TS)):
-                rate = output and _unheld_rate(stream, output)
-                cause = f" at {rate} Hz, as it takes only {output.audio_rate} Hz" if output and rate else ""
-                unheld.append(describe(stream) + cause)
+                unheld.append(describe(stream) + (_rate_cause(stream, output) if output else ""))
             else:
                 notes.append(f"{describe(stream)} is left out: no output can carry it")
     return TrackMapping(methods, unheld, notes, is_usual)
@@ -104,6 +104,11 @@ def _unheld_rate(stream: Stream, container: Container) -> int | None:
     if not (isinstance(stream, av.AudioStream) and container.audio_rate):
         return None
     return None if stream.codec_context.rate == container.audio_rate else stream.codec_context.rate
+
+
+def _rate_cause(stream: Stream, container: Container) -> str:
+    rate = _unheld_rate(stream, container)
+    return f" at {rate} Hz, as it takes only {container.audio_rate} Hz" if rate else ""
 
 
 def _lossless_codecs(stream: av.AudioStream) -> list[Method]:
