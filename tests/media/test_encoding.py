@@ -19,7 +19,7 @@ def capture(audio="pcm_s16le", rate=48000):
 @pytest.mark.parametrize(
     ("options", "wanted"),
     [
-        ({}, {"preset": "ultrafast", "crf": "19"}),
+        ({}, {"preset": "ultrafast", "crf": "20"}),
         ({"model": "quality"}, {"preset": "veryfast", "crf": "17"}),
         ({"model": "quality", "scale": 4}, {"preset": "ultrafast"}),
         ({"model": "wide"}, {"preset": "faster", "crf": "18"}),

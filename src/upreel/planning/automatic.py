@@ -4,7 +4,7 @@ from upreel.media.formats import PictureFormat, is_hd, is_uhd
 from upreel.planning.analysis import Analysis
 
 NOISY = 1.5  # 8-bit steps; less is hard to see, and is about what a codec's rounding leaves
-TAPE_NOISE = 3
+TAPE_NOISE = 3  # in luma and in chroma; a field's aliasing can look like noise in luma alone
 BLOCKY, DRAWN = 0.15, 0.45
 SOFT = 0.75  # below this sharpness there is no aliasing, from which `temporal` gets its detail
 
@@ -36,6 +36,6 @@ def model_for(
         return "standard", "the picture is still, flat or tiny"
     if found.sharpness < SOFT:
         return "standard", "the picture is too soft for its neighbours to add detail"
-    if is_interlaced and found.noise >= TAPE_NOISE:
+    if is_interlaced and min(found.noise, found.chroma_noise) >= TAPE_NOISE:
         return "standard", "the cleaner leaves a noisy tape's neighbours little to add"
     return "temporal", "the picture is sharp SD"

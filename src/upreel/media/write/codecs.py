@@ -59,7 +59,7 @@ CODECS = {
 X264_BY_COST = (
     (100_000, {"preset": "faster", "crf": "18"}),
     (12_000, {"preset": "veryfast", "crf": "17"}),
-    (0, {"preset": "ultrafast", "crf": "19", "aq-mode": "1", "aq-strength": "0.5"}),  # which spares dark texture
+    (0, {"preset": "ultrafast", "crf": "20", "aq-mode": "1", "aq-strength": "0.5"}),  # which spares dark texture
 )
 VIDEO_CODECS = ("h264", "hevc", "av1", "prores", "dnxhr", "ffv1")
 STILL_CODECS = ("png", "tiff", "dpx", "jpeg")
