@@ -104,7 +104,7 @@ def test_any_strided_convolution_is_right_or_left_to_a_graph_runtime(size, taps,
     proto = net.proto((net.ConvTranspose if is_transposed else net.Conv)(net.input, weights, [0.5] * 3, **attributes))
     sources = [layers.Source((), size, np.float32) for _ in planes]
     try:
-        results = lower_float(trace(proto, (1, 3, *size)), [layers.Unpack((each,), size, None) for each in sources])
+        results, _ = lower_float(trace(proto, (1, 3, *size)), [layers.Unpack((each,), size, None) for each in sources])
     except NotLowerable:
         reject()
     program = Program.between(sources, [layers.Pack((each,), each.size, None) for each in results])

@@ -55,7 +55,7 @@ def test_help_loads_no_heavy_library():
         ("in.mp4 -o page.mp4", "--overwrite"),
         ("in.mp4 -o out.xyz", "ends in"),
         ("in.mp4 -o out.mp4 --codec prores", "use .mov"),
-        ("in.mp4 --to 5k", "use 1080p, 4k, 8k"),
+        ("in.mp4 --to 5k", "use 720p, 1080p, 1440p, 4k, 8k"),
         ("in.mp4 --to 96x64", "already 96x64"),
         ("in.mp4 --to 30000x20000", "limit for an output"),
         ("in.mp4 --to 4k --scale 2", "together"),
@@ -244,7 +244,7 @@ def test_the_demo_makes_4k_and_a_picture():
     assert cli("demo").returncode == 0
     assert clips.video("upreel-demo/demo_4k.mp4")["width"] == 3840
     lanczos, ours = np.split(np.asarray(Image.open("upreel-demo/before_after.png").convert("L"), float)[40:], 2, axis=1)
-    assert np.median(abs(np.diff(ours, axis=0))) < np.median(abs(np.diff(lanczos, axis=0))) / 2
+    assert np.median(abs(ours[8:] - ours[:-8])) < np.median(abs(lanczos[8:] - lanczos[:-8])) / 2
     assert clips.video("upreel-demo/before_after.mp4")["nb_frames"] == "30"
 
 

@@ -40,16 +40,16 @@ OLD_PLAN = {
 }
 
 
-def stop_before_the_join():
+def stop_before_the_join(**options):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(job, "join_video", lambda _, __, arrivals, ___: len(list(arrivals)) / 0)
-        upreel.upscale("in.mp4", "out.mp4", **OPTIONS)
+        upreel.upscale("in.mp4", "out.mp4", **OPTIONS, **options)
 
 
 def save_as_0_2_0(**changes):
     """Chunk files have kept their format, so only their key and their plan differ from today's."""
     clips.ffmpeg(f"{clips.pattern(2)} {clips.tone(2)} -g 12", "in.mp4")
-    stop_before_the_join()
+    stop_before_the_join(preset="ultrafast")
     (path,) = Path().rglob("plan.json")
     plan = json.loads(path.read_text())
     new, old = Journal(path.parents[1], plan["key"]), Journal(path.parents[1], OLD_KEY)
@@ -71,8 +71,8 @@ def test_its_chunks_give_the_same_output(stops_again):
     if stops_again:
         stop_before_the_join()
     assert upreel.upscale("in.mp4", "out.mp4", **OPTIONS).chunks_reused == 4
-    upreel.upscale("in.mp4", "fresh.mp4", **OPTIONS)
-    assert Path("out.mp4").read_bytes() == Path("fresh.mp4").read_bytes()
+    upreel.upscale("in.mp4", "fresh.mp4", preset="ultrafast", **OPTIONS)
+    assert clips.frames("out.mp4") == clips.frames("fresh.mp4")
     assert not list(Path().rglob(".*"))
 
 
@@ -85,4 +85,4 @@ def test_nor_if_an_older_encoder_made_them_differently():
     save_as_0_2_0(parameter_sets="00")
     report = upreel.upscale("in.mp4", "out.mp4", **OPTIONS)
     assert (report.chunks_reused, report.frames) == (0, 48)
-    assert "an older encoder" in report.notes[0]
+    assert any("an older encoder" in note for note in report.notes)

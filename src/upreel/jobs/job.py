@@ -20,7 +20,7 @@ from upreel.jobs.join import Arrivals, join_stills, join_video, publish
 from upreel.jobs.journal import Journal
 from upreel.jobs.record import checksums, record_path, source_files, write_record
 from upreel.jobs.report import Report
-from upreel.jobs.resume import SavedWork, check_space, find_saved_work, journal_for
+from upreel.jobs.resume import SavedWork, as_begun_by_0_2_0, check_space, find_saved_work, journal_for
 from upreel.jobs.workers import WorkerPool
 from upreel.jobs.workspace import Workspace, workspace
 from upreel.media.errors import translate_errors
@@ -83,6 +83,7 @@ class Job:
             source = with_hardware_decoder(source, plan.codec_device)
         self.source, self.destination = source, output
         self.notes = [*plan.notes, *unused_options(plan, self.settings)]
+        self._machines = planner.machines
         self.workers = WorkerPool(plan, source, planner.machines, self._advance)
         self.audit, self.saved = FrameAudit(plan, source, salvage=self.settings.salvage), SavedWork()
         self.chunks = len(plan.chunks)
@@ -123,6 +124,10 @@ class Job:
     def _run_in_workspace(self, path: Path, on_publish: Callable[[Path | None], object]) -> None:
         plan, settings = self.plan, self.settings
         with workspace(path, path_of(settings.work_dir) if settings.work_dir else None) as space:
+            if earlier := as_begun_by_0_2_0(plan, space.chunks, locks_colour=not settings.no_color_lock):
+                plan = self.plan = earlier
+                self.workers = WorkerPool(plan, self.source, self._machines, self._advance)
+                self.notes.append("this job keeps the x264 settings that 0.2.0 began it with")
             journal = journal_for(plan, space.chunks, locks_colour=not settings.no_color_lock)
             if not (self.destination.is_sequence and journal.has(plan.chunks[-1].number)):
                 self.destination.check_free(overwrite=settings.overwrite)

@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from upreel.errors import Refused
@@ -30,6 +30,14 @@ def journal_for(plan: Plan, root: Path, *, locks_colour: bool) -> Journal:
         if description.items() <= stored.items() or is_same_plan_in_0_2_0(stored, plan, locks_colour=locks_colour):
             return Journal(root, stored["key"])
     return own
+
+
+def as_begun_by_0_2_0(plan: Plan, root: Path, *, locks_colour: bool) -> Plan | None:
+    """The plan with that release's x264 settings, if it left chunks for it. The job goes on with those."""
+    if not plan.delivery.untuned or Journal(root, plan.key).plan_path.exists():
+        return None
+    earlier = replace(plan, delivery=plan.delivery.untuned)
+    return earlier if journal_for(earlier, root, locks_colour=locks_colour).key != earlier.key else None
 
 
 def find_saved_work(plan: Plan, journal: Journal) -> SavedWork:

@@ -70,6 +70,7 @@ class Delivery:
     is_single_still: bool = False
     constant_rate: ConstantRate | None = None
     notes: tuple[str, ...] = ()
+    untuned: "Delivery | None" = None  # the same before `with_affordable_preset`, which is how 0.2.0 encoded
 
     @property
     def is_in_memory(self) -> bool:
@@ -159,7 +160,7 @@ def with_affordable_preset(delivery: Delivery, options: OutputOptions, multiply_
     if "crf" not in encoding.options:  # a bit rate was asked for
         own.pop("crf", None)
     encoding = replace(encoding, options={**encoding.options, **own})
-    return replace(delivery, encoding=encoding, mux=replace(delivery.mux, encoding=encoding))
+    return replace(delivery, encoding=encoding, mux=replace(delivery.mux, encoding=encoding), untuned=delivery)
 
 
 def _picture(
@@ -170,7 +171,7 @@ def _picture(
     codec = options.codec or codecs.default_codec(needs, framing.width * framing.height, suffix)
     if suffix and suffix not in SUFFIXES_BY_CODEC[codec]:
         raise Refused(f"a {suffix} file cannot hold {codec}: use {', '.join(SUFFIXES_BY_CODEC[codec])}")
-    pixel_format = options.pixel_format or codecs.default_pixel_format(codec, needs)
+    pixel_format = options.pixel_format or codecs.default_pixel_format(codec, needs, is_named=bool(options.codec))
     codecs.check_pixel_format(codec, pixel_format)
     multiple = format_for(pixel_format, 16, 16, Colour()).subsampling
     framing = framing_for(first, options.box, options.scale, multiple, options.viewing)

@@ -102,16 +102,17 @@ def default_codec(needs: OutputNeeds, pixels: int, suffix: str | None) -> str:
     return next(name for name in preferred if suffix is None or suffix in SUFFIXES_BY_CODEC[name])
 
 
-def default_pixel_format(codec: str, needs: OutputNeeds) -> str:
+def default_pixel_format(codec: str, needs: OutputNeeds, *, is_named: bool) -> str:
+    """`is_named` says that the user asked for this codec."""
     source, alpha = needs.format, "a" if needs.has_alpha else ""
     depth = max(source.depth, 10) if source.colour.is_hdr else source.depth
     is_full = source.family == "rgb" or (source.family == "yuv" and source.subsampling == (1, 1))
     if codec in ("prores", "dnxhr"):
         return "yuva444p10le" if alpha and codec == "prores" else "yuv444p10le" if is_full else "yuv422p10le"
     if codec in ("h264", "hevc", "av1"):
-        # An enlarged 4:2:0 picture has room for all of a source's chroma, and TVs play nothing else. A master that is
-        # here only for its captions or HDR10 data is still a master.
-        is_master = needs.master and (needs.has_captions or needs.has_static_hdr)
+        # An enlarged 4:2:0 picture has room for all of a source's chroma, and TVs play nothing else. A master is
+        # still one if its codec was named, or was needed for its captions or HDR10 data.
+        is_master = needs.master and (is_named or needs.has_captions or needs.has_static_hdr)
         keeps_chroma = is_master and codec != "av1" and source.subsampling[0] == 1 and source.family != "gray"
         chroma = ("444" if is_full else "422") if keeps_chroma else "420"
         return f"yuv{chroma}p" + ("" if depth == 8 else "12le" if depth > 10 and codec == "hevc" else "10le")
