@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import contextmanager, suppress
+from itertools import cycle, islice
 from pathlib import Path
 from unittest import mock
 
@@ -16,10 +17,17 @@ import psutil
 
 from upreel.cluster.environment import private_environment
 
+# Below the ports that the system gives to outgoing connections, which could take one before its server has started.
+# Each pytest worker has a range of its own, and goes through it in turn.
+_FIRST_PORT = 20_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 24 * 500
+_PORTS = cycle(range(_FIRST_PORT, _FIRST_PORT + 500))
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    for port in islice(_PORTS, 500):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 def eventually(condition, seconds=60):
